@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    if "AUDITKIT_DATA" not in os.environ:
+        pytest.skip("needs the real data sets: set AUDITKIT_DATA to their folder")
+    return Path(os.environ["AUDITKIT_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Keep every test away from the developer's own signing key."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AUDITKIT_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("AUDITKIT_KEY_PASSWORD", raising=False)
+        yield
