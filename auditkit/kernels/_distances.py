@@ -1,0 +1,23 @@
+"""The nearest patch to each prototype."""
+
+from torch import Tensor
+
+from auditkit.kernels import _twins
+from auditkit.kernels._checks import check_tensors
+
+
+def min_distances(patches: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
+    """Find, in each image, the patch nearest to each prototype.
+
+    Takes `patches[b, n, c]` and `prototypes[p, c]`. Returns the least squared Euclidean
+    `distances[b, p]`, and the `winners[b, p]` (int64, from 0 to n − 1) that reach them.
+
+    The distance comes from the winner's own differences, so a prototype that is a patch is at
+    exactly 0. Ties go to the first patch, and a NaN distance wins, as in `torch.min`. Distances are
+    differentiable in both arguments. The `[b, n, p]` distances are never held, so with b = 1 this
+    is a nearest-neighbour search of n rows for p queries. n must be at least 1.
+    """
+    check_tensors(patches=(patches, "bnc"), prototypes=(prototypes, "pc"))
+    if patches.shape[1] == 0:
+        raise ValueError("patches must hold at least one patch an image, or none is nearest")
+    return _twins.min_distances(patches, prototypes)

@@ -1,0 +1,45 @@
+"""Hessian-vector products for a linear head."""
+
+import torch
+from torch import Tensor
+
+from auditkit.kernels import _twins
+from auditkit.kernels._checks import check_tensors
+
+
+@torch.no_grad()
+def head_hvp(
+    features: Tensor,
+    probabilities: Tensor,
+    vectors: Tensor,
+    *,
+    weights: Tensor | None = None,
+    bias: bool = False,
+    damping: float = 0.0,
+) -> Tensor:
+    """Multiply vectors by the Hessian of a linear head's mean cross-entropy.
+
+    Takes `features[n, d]`, the head's `probabilities[n, k]` and `vectors[m, k, d]`, each laid out
+    like the head's weight matrix. Returns `[m, k, d]`:
+
+        (1/n) Σ_i weights[i]·H_i v + damping·v,   H_i = (diag(p_i) − p_i p_iᵀ) ⊗ x_i x_iᵀ
+
+    The divisor is n, not the sum of `weights[n]`; with no cases only the damping is left. Rows of
+    `probabilities` must sum to 1, except that k = 1 means one sigmoid logit, whose curvature is
+    p(1 − p). With `bias`, x ends in a 1: vectors and the result are `[m, k, d + 1]`, the bias last,
+    and it is damped like the rest. Not differentiable.
+    """
+    check_tensors(
+        features=(features, "nd"),
+        probabilities=(probabilities, "nk"),
+        vectors=(vectors, "mke"),
+        weights=(weights, "n"),
+    )
+    count, width = features.shape
+    if vectors.shape[2] != width + bias:
+        raise ValueError(
+            f"vectors must have {width + bias} columns for {width} features "
+            f"{'and a' if bias else 'and no'} bias, not {vectors.shape[2]}"
+        )
+    products = _twins.head_products(features, probabilities, vectors, weights, bias)
+    return products / max(count, 1) + damping * vectors

@@ -1,0 +1,31 @@
+"""Sums and columns of the RBF kernel matrix, exp(−γ‖x − y‖²)."""
+
+import torch
+from torch import Tensor
+
+from auditkit.kernels import _twins
+from auditkit.kernels._checks import check_gamma, check_tensors
+
+
+@torch.no_grad()
+def rbf_sums(points: Tensor, others: Tensor, gamma: float, weights: Tensor | None = None) -> Tensor:
+    """Sum each row of the kernel matrix: `result[i] = Σ_j weights[j]·exp(−γ‖x_i − y_j‖²)`.
+
+    Takes `points[n, c]`, `others[m, c]` and `weights[m]` (1 if left out), and returns `[n]`. The
+    n × m matrix is never held, and sums are carried in float64. Pass one tensor as both `points`
+    and `others` to halve the work; the sums then include each point's own term. Not differentiable.
+    """
+    check_tensors(points=(points, "nc"), others=(others, "mc"), weights=(weights, "m"))
+    return _twins.rbf_sums(points, others, check_gamma(gamma), weights)
+
+
+@torch.no_grad()
+def rbf_columns(points: Tensor, others: Tensor, gamma: float) -> Tensor:
+    """Compute a few columns of the kernel matrix: `result[j, i] = exp(−γ‖x_i − y_j‖²)`.
+
+    Takes `points[n, c]` and `others[m, c]`, and returns `[m, n]`. It is made for small m: one pass
+    over `points` with no set-up, so keep `points` contiguous when calling it many times. Equal
+    points give exactly 1. Not differentiable.
+    """
+    check_tensors(points=(points, "nc"), others=(others, "mc"))
+    return _twins.rbf_columns(points, others, check_gamma(gamma))

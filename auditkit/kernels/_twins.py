@@ -1,0 +1,65 @@
+"""Each kernel in plain torch: its definition, and what runs on devices other than the CPU."""
+
+import torch
+from torch import Tensor
+
+_BLOCK_ELEMENTS = 1 << 22
+
+
+def _widen(tensor: Tensor) -> Tensor:
+    """Apple's GPUs have no float64."""
+    return tensor if tensor.device.type == "mps" else tensor.double()
+
+
+def _distances(left: Tensor, right: Tensor) -> Tensor:
+    """Euclidean distances from the differences themselves, which cannot cancel."""
+    return torch.cdist(_widen(left), _widen(right), compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def _blocks(rows: Tensor, row_size: int) -> tuple[Tensor, ...]:
+    return rows.split(max(1, _BLOCK_ELEMENTS // max(1, row_size)))
+
+
+def min_distances(patches: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
+    batch, count, channels = patches.shape
+    wide = _widen(patches)
+    least, winners = [], []
+    for block in _blocks(prototypes, batch * max(count, channels)):
+        nearest = _distances(wide, block).argmin(dim=1)
+        differences = wide.take_along_dim(nearest[:, :, None], dim=1) - block
+        least.append(differences.square().sum(dim=2).to(patches.dtype))
+        winners.append(nearest)
+    return torch.cat(least, dim=1), torch.cat(winners, dim=1)
+
+
+def _rbf(left: Tensor, right: Tensor, gamma: float) -> Tensor:
+    return torch.exp(-gamma * _distances(left, right).square())
+
+
+def rbf_columns(points: Tensor, others: Tensor, gamma: float) -> Tensor:
+    return _rbf(others, points, gamma).to(points.dtype)
+
+
+def rbf_sums(points: Tensor, others: Tensor, gamma: float, weights: Tensor | None) -> Tensor:
+    others = _widen(others)
+    weights = others.new_ones(len(others)) if weights is None else _widen(weights)
+    sums = [_rbf(block, others, gamma) @ weights for block in _blocks(points, len(others))]
+    return torch.cat(sums).to(points.dtype)
+
+
+def head_products(
+    features: Tensor, probabilities: Tensor, vectors: Tensor, weights: Tensor | None, bias: bool
+) -> Tensor:
+    """The sum over cases of w·H·v, with no mean and no damping."""
+    count, classes = probabilities.shape
+    if bias:
+        features = torch.cat([features, features.new_ones(count, 1)], dim=1)
+    logit_changes = torch.einsum("nd,mkd->mnk", features, vectors)
+    weighted = probabilities * logit_changes
+    if classes == 1:
+        curved = weighted * (1 - probabilities)
+    else:
+        curved = weighted - probabilities * weighted.sum(dim=2, keepdim=True)
+    if weights is not None:
+        curved = curved * weights[:, None]
+    return torch.einsum("mnk,nd->mkd", curved, features)
