@@ -1,0 +1,148 @@
+"""The commands that make keys, sign and verify."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from auditkit.errors import InputError
+
+if TYPE_CHECKING:
+    from auditkit.signing import Key, Signature, Verification
+
+Trust = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="C.pem", help="The certificate of a signer or of a CA. Repeatable."),
+]
+TimestampTrust = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="C.pem", help="A certificate trusted for timestamps alone. Repeatable."),
+]
+
+
+def keygen(
+    name: Annotated[str, typer.Option(help="The person or team that will sign.")],
+    out: Annotated[Path, typer.Option(metavar="K.p12", help="Where to write the key.")],
+) -> None:
+    """Make a signing key, and its certificate K.pem for whoever verifies."""
+    from auditkit.signing import generate_key
+    from auditkit.signing.certificates import fingerprint, read_certificates
+    from auditkit.signing.keys import PASSWORD_VARIABLE
+
+    password = os.environ.get(PASSWORD_VARIABLE)
+    if password is None and sys.stdin.isatty():
+        password = typer.prompt(
+            "Password for the key (empty for none)",
+            default="",
+            show_default=False,
+            hide_input=True,
+            confirmation_prompt=True,
+            err=True,
+        )
+    certificate = generate_key(name, out, password)
+    _say(f"Key:         {out} (keep it to yourself)")
+    _say(f"Certificate: {certificate} (give it to whoever verifies)")
+    _say(f"SHA-256:     {fingerprint(read_certificates(certificate)[0])}")
+    if not password:
+        _say(f"The key is not encrypted. To encrypt a new key, set {PASSWORD_VARIABLE}.")
+
+
+def verify(
+    dossier: Annotated[Path, typer.Argument(help="A dossier's folder, or its PDF alone.")],
+    trust: Trust = None,
+    model: Annotated[
+        Path | None, typer.Option(help="A model file or folder that must be the audited one.")
+    ] = None,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ROLE=C.pem", help="Demand an unexpired approval by this very certificate."
+        ),
+    ] = None,
+    timestamp_trust: TimestampTrust = None,
+) -> None:
+    """Check that a dossier is intact and who signed it. Exits 0 only if it is, and is trusted."""
+    from auditkit import signing
+
+    required = _requirements(require or [])
+    result = signing.verify(
+        dossier, _named(trust, required), model, required, timestamp_trust=timestamp_trust or []
+    )
+    _stop_if_failed(dossier, result)
+    assert result.manifest is not None
+    _say(f"Verified: {dossier} is intact, and its signers are trusted.")
+    _say(f"System:   {result.manifest.system}")
+    _say(f"Verdict:  {result.manifest.verdict}")
+    if model:
+        _say(f"Model:    {model} is the audited one")
+    for signature in result.signatures:
+        _show_signature(signature)
+    _show_notes(result)
+
+
+def open_key(path: Path) -> "Key":
+    """Load a key with the password from the environment, or else from a prompt."""
+    from auditkit.signing.keys import PASSWORD_VARIABLE, PasswordError, load_key
+
+    password = os.environ.get(PASSWORD_VARIABLE)
+    try:
+        return load_key(path, password)
+    except PasswordError:
+        if password or not sys.stdin.isatty():
+            raise
+    return load_key(path, typer.prompt(_plain(f"Password for {path}"), hide_input=True, err=True))
+
+
+def _named(trust: list[Path] | None, required: dict[str, Path]) -> list[Path]:
+    if not trust and not required:
+        raise InputError("name the certificate of each signer, or of their CA, with --trust C.pem")
+    return trust or []
+
+
+def _requirements(options: list[str]) -> dict[str, Path]:
+    required: dict[str, Path] = {}
+    for option in options:
+        role, _, file = option.partition("=")
+        if not file:
+            raise InputError(f"--require takes ROLE=C.pem, as in approver=C.pem, not {option!r}")
+        if role in required:
+            raise InputError(f"--require names {role!r} twice, and a role has one signer")
+        required[role] = Path(file).expanduser()
+    return required
+
+
+def _stop_if_failed(dossier: Path, result: "Verification") -> None:
+    if result.ok:
+        return
+    _say(f"FAILED: {dossier} did not pass verification.")
+    for problem in result.problems:
+        _say(f"  {problem}")
+    _show_notes(result)
+    raise typer.Exit(1)
+
+
+def _show_signature(signature: "Signature") -> None:
+    clock = "trusted timestamp" if signature.timestamped else "the signer's own clock"
+    kind = "self-signed certificate" if signature.self_signed else "certificate"
+    _say(f"{signature.role.capitalize() + ':':<10}{signature.statement.summary}")
+    _say(f"          by {signature.name}")
+    _say(f"          on {signature.time:%Y-%m-%d %H:%M} UTC ({clock})")
+    _say(f"          {kind} {signature.fingerprint}")
+    if signature.statement.comment:
+        _say(f"          comment: {signature.statement.comment}")
+
+
+def _show_notes(result: "Verification") -> None:
+    for note in result.notes:
+        _say(f"Note:     {note}")
+
+
+def _say(line: str) -> None:
+    typer.echo(_plain(line))
+
+
+def _plain(text: str) -> str:
+    """Spell out control characters, so that a dossier cannot move the cursor or forge a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

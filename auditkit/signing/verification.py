@@ -1,0 +1,135 @@
+"""Verification, in the numbered steps of docs/signatures.md. It fetches nothing."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from asn1crypto.x509 import Certificate
+
+from auditkit.errors import InputError, suggestion
+from auditkit.evidence.manifest import PDF_FILE
+from auditkit.signing import files
+from auditkit.signing.certificates import fingerprint, name_of, read_certificates
+from auditkit.signing.report import Verification
+from auditkit.signing.signed_pdf import NotIntact, read_signed_pdf
+from auditkit.signing.statement import ROLES, Signature, broken_rule
+from auditkit.signing.trust import Trust
+
+
+def verify(
+    path: Path,
+    trust: Sequence[Path],
+    model: Path | None = None,
+    require: Mapping[str, Path] | None = None,
+    *,
+    timestamp_trust: Sequence[Path] = (),
+) -> Verification:
+    """Check a dossier's folder, or its PDF alone.
+
+    `trust` names the certificates of signers or of their CAs. `model` must be the audited file or
+    folder. `require` names, by role, the very certificate that must have approved.
+    A fault in the dossier is a problem in the result; a fault in these arguments is an InputError.
+    """
+    return read_and_verify(path, trust, model, require, timestamp_trust)[1]
+
+
+def read_and_verify(
+    path: Path,
+    trust: Sequence[Path],
+    model: Path | None,
+    require: Mapping[str, Path] | None,
+    timestamp_trust: Sequence[Path],
+) -> tuple[bytes, Verification]:
+    """Also return the PDF, so that a sign-off covers the very bytes that were verified."""
+    path, model = Path(path), Path(model) if model else None
+    required = {role: _required(role, Path(file)) for role, file in (require or {}).items()}
+    trusted = Trust([*_certificates(trust), *required.values()], _certificates(timestamp_trust))
+    if not trusted.signers:
+        raise InputError("name at least one certificate to trust")
+    report, pdf = Verification(), b""
+    try:
+        for what, named in (("dossier", path), ("model", model)):
+            if named and not (named.is_dir() or named.is_file()):
+                raise InputError(f"there is no {what} at {named}")
+        if path.is_file():
+            pdf = path.read_bytes()
+        elif files.is_plain_file(path / PDF_FILE):
+            pdf = (path / PDF_FILE).read_bytes()
+        else:
+            return pdf, Verification([f"{PDF_FILE}: missing, or not a plain file"])
+        _run_steps(path, pdf, trusted, model, required, report)
+    except OSError as error:
+        report.problems.append(f"{error.filename or path}: cannot be read ({error.strerror})")
+    return pdf, report
+
+
+def _run_steps(
+    path: Path,
+    pdf: bytes,
+    trust: Trust,
+    model: Path | None,
+    required: Mapping[str, Certificate],
+    report: Verification,
+) -> None:
+    file = PDF_FILE if path.is_dir() else path.name
+
+    # Steps 1 to 3: the PDF is readable, its signatures hold, and nothing else changed it.
+    try:
+        signed = read_signed_pdf(pdf)
+    except NotIntact as fault:
+        report.problems.append(f"{file}: {fault}")
+        return
+
+    # Step 4: a certificate that the caller named vouches for every signer.
+    signatures = [trust.check(signature, file, report) for signature in signed.signatures]
+    if not report.problems:
+        report.manifest, report.signatures = signed.manifest, signatures
+
+    # Step 5: the signatures keep the sign-off rules.
+    for position, signature in enumerate(signatures):
+        if rule := broken_rule(signatures[:position], signature, signed.manifest.verdict):
+            report.problems.append(f"{file}: {rule}")
+
+    # Step 6: the folder holds the manifest's files, unchanged, and no others.
+    if path.is_dir():
+        files.check_files(path, signed.manifest, signed.manifest_bytes, report)
+    else:
+        report.notes.append(f"{file}: checked alone, without the evidence files or the annex")
+
+    # Step 7: the model is the audited one.
+    if model:
+        files.check_model(model, signed.manifest.model, report)
+
+    # Step 8: each required certificate approved, its approval lasts, and nobody rejected.
+    for signature in signatures:
+        _check_decision(signature, required, file, report)
+    for role in required:
+        if all(signature.role != role for signature in signatures):
+            report.problems.append(f"{file}: the {role} has not signed")
+
+
+def _check_decision(
+    signature: Signature, required: Mapping[str, Certificate], file: str, report: Verification
+) -> None:
+    role, statement = signature.role, signature.statement
+    if role in required and signature.fingerprint != fingerprint(required[role]):
+        report.problems.append(
+            f"{file}: the {role} signed with another certificate ({signature.name!r}) "
+            f"than the required one ({name_of(required[role])!r})"
+        )
+    if statement.decision == "reject":
+        found = report.problems if required else report.notes
+        found.append(f"{file}: the {role} rejected this dossier")
+    if statement.expired:
+        found = report.problems if role in required else report.notes
+        found.append(f"{file}: the {role}'s approval expired after {statement.valid_until}")
+
+
+def _certificates(paths: Sequence[Path]) -> list[Certificate]:
+    return [certificate for path in paths for certificate in read_certificates(Path(path))]
+
+
+def _required(role: str, path: Path) -> Certificate:
+    if role not in ROLES:
+        raise InputError(f"there is no role {role!r}; {suggestion(role, ROLES)}")
+    # In a file with a chain, the signer's own certificate comes first.
+    return read_certificates(path)[0]
