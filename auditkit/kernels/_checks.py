@@ -14,7 +14,7 @@ def check_tensors(**arguments: tuple[Tensor | None, str]) -> None:
     sizes: dict[str, int] = {}
     first = None
     for name, (tensor, pattern) in arguments.items():
-        if tensor is None and first is not None and name == "weights":
+        if tensor is None and name == "weights":
             continue
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a torch tensor, not {type(tensor).__name__}")

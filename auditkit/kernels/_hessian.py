@@ -4,7 +4,11 @@ import torch
 from torch import Tensor
 
 from auditkit.kernels import _twins
+from auditkit.kernels._backends import as_array, runner_for
 from auditkit.kernels._checks import check_tensors
+
+# Wide enough for a softmax taken in half precision.
+_SUM_TOLERANCE = 0.01
 
 
 @torch.no_grad()
@@ -35,11 +39,27 @@ def head_hvp(
         vectors=(vectors, "mke"),
         weights=(weights, "n"),
     )
-    count, width = features.shape
+    width = features.shape[1]
     if vectors.shape[2] != width + bias:
         raise ValueError(
             f"vectors must have {width + bias} columns for {width} features "
             f"{'and a' if bias else 'and no'} bias, not {vectors.shape[2]}"
         )
-    products = _twins.head_products(features, probabilities, vectors, weights, bias)
-    return products / max(count, 1) + damping * vectors
+    if (runner := runner_for(features)) is None:
+        products = _twins.head_hvp(features, probabilities, vectors, weights, bias, damping)
+        softmax = probabilities.shape[1] > 1
+        unbalanced = softmax and bool(((probabilities.sum(1) - 1).abs() > _SUM_TOLERANCE).any())
+    else:
+        array, imbalance = runner.head_hvp(
+            torch.get_num_threads(),
+            as_array(features),
+            as_array(probabilities),
+            as_array(vectors),
+            as_array(weights),
+            bias,
+            damping,
+        )
+        products, unbalanced = torch.from_numpy(array), imbalance > _SUM_TOLERANCE
+    if unbalanced:
+        raise ValueError("each row of probabilities must sum to 1")
+    return products

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from auditkit.kernels import _twins
+from auditkit.kernels._backends import as_array, runner_for
 from auditkit.kernels._checks import check_gamma, check_tensors
 
 
@@ -16,7 +17,13 @@ def rbf_sums(points: Tensor, others: Tensor, gamma: float, weights: Tensor | Non
     and `others` to halve the work; the sums then include each point's own term. Not differentiable.
     """
     check_tensors(points=(points, "nc"), others=(others, "mc"), weights=(weights, "m"))
-    return _twins.rbf_sums(points, others, check_gamma(gamma), weights)
+    gamma = check_gamma(gamma)
+    if (runner := runner_for(points)) is None:
+        return _twins.rbf_sums(points, others, gamma, weights)
+    left = as_array(points)
+    right = left if others is points else as_array(others)
+    threads = torch.get_num_threads()
+    return torch.from_numpy(runner.rbf_sums(threads, left, right, gamma, as_array(weights)))
 
 
 @torch.no_grad()
@@ -28,4 +35,8 @@ def rbf_columns(points: Tensor, others: Tensor, gamma: float) -> Tensor:
     points give exactly 1. Not differentiable.
     """
     check_tensors(points=(points, "nc"), others=(others, "mc"))
-    return _twins.rbf_columns(points, others, check_gamma(gamma))
+    gamma = check_gamma(gamma)
+    if (runner := runner_for(points)) is None:
+        return _twins.rbf_columns(points, others, gamma)
+    threads = torch.get_num_threads()
+    return torch.from_numpy(runner.rbf_columns(threads, as_array(points), as_array(others), gamma))

@@ -20,16 +20,27 @@ def _blocks(rows: Tensor, row_size: int) -> tuple[Tensor, ...]:
     return rows.split(max(1, _BLOCK_ELEMENTS // max(1, row_size)))
 
 
+def _differences(patches: Tensor, prototypes: Tensor, winners: Tensor) -> Tensor:
+    return patches.take_along_dim(winners[:, :, None], dim=1) - prototypes
+
+
 def min_distances(patches: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
     batch, count, channels = patches.shape
     wide = _widen(patches)
     least, winners = [], []
     for block in _blocks(prototypes, batch * max(count, channels)):
         nearest = _distances(wide, block).argmin(dim=1)
-        differences = wide.take_along_dim(nearest[:, :, None], dim=1) - block
-        least.append(differences.square().sum(dim=2).to(patches.dtype))
+        least.append(_differences(wide, block, nearest).square().sum(dim=2).to(patches.dtype))
         winners.append(nearest)
     return torch.cat(least, dim=1), torch.cat(winners, dim=1)
+
+
+def min_distances_backward(
+    patches: Tensor, prototypes: Tensor, winners: Tensor, upstream: Tensor
+) -> tuple[Tensor, Tensor]:
+    pulls = 2 * upstream[:, :, None] * _differences(patches, prototypes, winners)
+    targets = winners[:, :, None].expand_as(pulls)
+    return torch.zeros_like(patches).scatter_add(1, targets, pulls), -pulls.sum(dim=0)
 
 
 def _rbf(left: Tensor, right: Tensor, gamma: float) -> Tensor:
@@ -47,11 +58,17 @@ def rbf_sums(points: Tensor, others: Tensor, gamma: float, weights: Tensor | Non
     return torch.cat(sums).to(points.dtype)
 
 
-def head_products(
-    features: Tensor, probabilities: Tensor, vectors: Tensor, weights: Tensor | None, bias: bool
+def head_hvp(
+    features: Tensor,
+    probabilities: Tensor,
+    vectors: Tensor,
+    weights: Tensor | None,
+    bias: bool,
+    damping: float,
 ) -> Tensor:
-    """The sum over cases of w·H·v, with no mean and no damping."""
     count, classes = probabilities.shape
+    dtype = features.dtype
+    features, probabilities, vectors = map(_widen, (features, probabilities, vectors))
     if bias:
         features = torch.cat([features, features.new_ones(count, 1)], dim=1)
     logit_changes = torch.einsum("nd,mkd->mnk", features, vectors)
@@ -62,4 +79,5 @@ def head_products(
         curved = weighted - probabilities * weighted.sum(dim=2, keepdim=True)
     if weights is not None:
         curved = curved * weights[:, None]
-    return torch.einsum("mnk,nd->mkd", curved, features)
+    mean = torch.einsum("mnk,nd->mkd", curved, features) / max(count, 1)
+    return (mean + damping * vectors).to(dtype)

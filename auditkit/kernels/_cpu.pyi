@@ -1,0 +1,38 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+class Runner:
+    @property
+    def name(self) -> str: ...
+    def min_distances(
+        self, threads: int, patches: Array, prototypes: Array
+    ) -> tuple[Array, Array]: ...
+    def min_distances_backward(
+        self,
+        threads: int,
+        patches: Array,
+        prototypes: Array,
+        winners: Array,
+        upstream: Array,
+        for_patches: bool,
+        for_prototypes: bool,
+    ) -> tuple[Array | None, Array | None]: ...
+    def rbf_sums(
+        self, threads: int, points: Array, others: Array, gamma: float, weights: Array | None
+    ) -> Array: ...
+    def rbf_columns(self, threads: int, points: Array, others: Array, gamma: float) -> Array: ...
+    def head_hvp(
+        self,
+        threads: int,
+        features: Array,
+        probabilities: Array,
+        vectors: Array,
+        weights: Array | None,
+        bias: bool,
+        damping: float,
+    ) -> tuple[Array, float]: ...
+
+def runners(launch: int, /) -> list[Runner]: ...

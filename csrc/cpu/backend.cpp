@@ -1,0 +1,18 @@
+// Compiled once for each instruction set, with AUDITKIT_TARGET as its namespace.
+#include "distances.h"
+#include "distances_backward.h"
+#include "hessian.h"
+#include "rbf.h"
+
+#define AUDITKIT_QUOTE(text) #text
+#define AUDITKIT_NAME(target) "cpu-" AUDITKIT_QUOTE(target)
+
+namespace auditkit::AUDITKIT_TARGET {
+
+template <class T>
+constexpr Kernels<T> kKernels{min_distances<T>, min_distances_backward<T>, rbf_sums<T>,
+                              rbf_columns<T>, head_hvp<T>};
+
+const Backend backend{AUDITKIT_NAME(AUDITKIT_TARGET), kKernels<float>, kKernels<double>};
+
+}  // namespace auditkit::AUDITKIT_TARGET
