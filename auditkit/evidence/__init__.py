@@ -1,0 +1,1 @@
+"""The records in a dossier, and how they are stored."""

@@ -1,0 +1,159 @@
+"""The ``audit.toml`` file."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from auditkit.errors import InputError, suggestion
+from auditkit.evidence.base import Case, Record
+from auditkit.vocabulary import Vocabulary
+
+Label = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
+Section = TypeVar("Section", bound=BaseModel)
+
+
+class SystemSpec(Record):
+    name: str = Field(min_length=1, max_length=120)
+
+
+class Preprocess(Record):
+    """Resize, crop the centre, scale to 0..1, then normalise."""
+
+    resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    """The shorter side, or height and width."""
+    crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    channels: Literal[1, 3] = 3
+    mean: list[float] = [0.0]
+    std: list[Annotated[float, Field(gt=0)]] = [1.0]
+
+    @model_validator(mode="after")
+    def _one_number_a_channel(self) -> Self:
+        if not {len(self.mean), len(self.std)} <= {1, self.channels}:
+            raise ValueError("mean and std need one number, or one for each channel")
+        return self
+
+
+class ModelSpec(Record):
+    path: str | None = None
+    factory: str | None = None
+    weights: str | None = None
+    hub: str | None = None
+    encode: str | None = None
+    trust: list[str] = []
+    outputs: Literal["logits", "probabilities"] | None = None
+    columns: list[str] | None = None
+    preprocess: Preprocess | None = None
+    classes: list[Label] | dict[str, Annotated[int, Field(ge=0)]] | None = None
+    positive: Label | None = None
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(source is not None for source in (self.path, self.factory, self.hub)) > 1:
+            raise ValueError("give only one of path, factory and hub")
+        if self.weights and not self.factory:
+            raise ValueError("weights goes with factory")
+        return self
+
+
+class DataSpec(Record):
+    train: str | None = None
+    test: str | None = None
+    target: str | None = None
+    id: str | None = None
+    person: str | None = None
+    groups: list[str] = []
+    image: str | None = None
+    text: str | None = None
+    personal: bool = True
+    missing: list[str] = []
+    labels: dict[str, Label] = {}
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    decimal: Literal[".", ","] = "."
+    encoding: str = "utf-8"
+
+
+class RunSpec(Record):
+    only: list[str] | None = None
+    skip: list[str] = []
+    cases: list[Case] | None = None
+    seed: int = Field(default=0, ge=0)
+    device: str = "cpu"
+    batch_size: PositiveInt | None = None
+
+
+class Rule(Record):
+    metric: str
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("a rule needs min or max")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+class PolicySpec(Record):
+    min_methods: int = Field(default=3, ge=0)
+
+
+class Config(Record):
+    system: SystemSpec
+    model: ModelSpec = Field(default_factory=ModelSpec)
+    data: DataSpec = Field(default_factory=DataSpec)
+    methods: dict[str, dict[str, Any]] = {}
+    rules: list[Rule] = []
+    run: RunSpec = Field(default_factory=RunSpec)
+    vocabulary: Vocabulary = Field(default_factory=Vocabulary)
+    policy: PolicySpec = Field(default_factory=PolicySpec)
+
+
+def read_config(path: Path) -> Config:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    return parse(Config, content)
+
+
+def parse(section: type[Section], content: Mapping[str, Any], where: str = "") -> Section:
+    """Validate settings, and turn the most telling fault into one line."""
+    try:
+        return section.model_validate(content)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one, so unknown keys go first.
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        keys = [str(k) for k in fault["loc"] if str(k).replace("-", "_").isidentifier()]
+        name = ".".join(filter(None, [where, *keys]))
+        if fault["type"] == "extra_forbidden":
+            hint = suggestion(str(fault["loc"][-1]), _keys_under(section, fault["loc"][:-1]))
+            raise InputError(f"unknown key {name or fault['loc'][-1]}: {hint}") from None
+        if fault["type"] == "missing":
+            raise InputError(f"the key {name} is missing") from None
+        raise InputError(f"{name}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+def _keys_under(section: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    for key in location:
+        if isinstance(key, str) and key in section.model_fields:
+            annotation = section.model_fields[key].annotation
+            for inner in (annotation, *get_args(annotation)):
+                if isinstance(inner, type) and issubclass(inner, BaseModel):
+                    section = inner
+    return list(section.model_fields)

@@ -1,0 +1,1 @@
+"""Finds plugins, loads the subject and runs the methods."""

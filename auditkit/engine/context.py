@@ -1,0 +1,115 @@
+"""What the engine hands to a running method."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from auditkit.config import Config
+from auditkit.engine.method import SettingsType
+from auditkit.engine.passes import Passes
+from auditkit.engine.progress import Progress
+from auditkit.errors import NotApplicable
+from auditkit.subject.arrays import Indices
+from auditkit.subject.data import Dataset
+from auditkit.subject.files import existing, load_function
+from auditkit.subject.loaders import Source
+from auditkit.subject.model import Outputs
+from auditkit.subject.subject import Subject
+
+if TYPE_CHECKING:
+    from auditkit.engine.loading import Loaders
+
+Shard = TypeVar("Shard")
+Value = TypeVar("Value")
+
+NO_TRAINING_DATA = "It needs the training data, and none was given."
+
+
+@dataclass(frozen=True, eq=False)
+class Context(Generic[SettingsType]):
+    subject: Subject
+    settings: SettingsType
+    _method: str
+    _config: Config
+    _folder: Path
+    _loaders: "Loaders"
+    _passes: Passes
+    _progress: Progress
+    _shared: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def train(self) -> Dataset:
+        """The training data. Without any, the method is not applicable."""
+        if self.subject.train is None:
+            raise NotApplicable(NO_TRAINING_DATA)
+        return self.subject.train
+
+    @property
+    def test(self) -> Dataset:
+        return self.subject.test
+
+    def rng(self, purpose: str = "") -> np.random.Generator:
+        """A fresh generator that depends only on the audit's seed, the method and `purpose`."""
+        stream = zlib.crc32(f"{self._method}/{purpose}".encode())
+        return np.random.default_rng([self._config.run.seed, stream])
+
+    def outputs(self, data: Dataset) -> Outputs:
+        """Probabilities, logits and embeddings for a whole split: computed once, read-only."""
+        return self._passes.outputs(data)
+
+    def decisions(self, data: Dataset) -> Indices:
+        return self.subject.task.decide(self.outputs(data).probabilities)
+
+    def chosen_cases(self) -> dict[str, str]:
+        """The decisions that every method should explain, each with why it was chosen."""
+        if self._config.run.cases is not None:
+            return dict.fromkeys(self._config.run.cases, "a requested case")
+        confidence = self.subject.task.confidence(self.outputs(self.test).probabilities)
+        order = np.argsort(confidence, kind="stable")
+        right = (self.decisions(self.test) == self.test.labels)[order]
+        candidates = {
+            "the most confident error": order[~right][-1:],
+            "a borderline case": order[:1],
+            "a typical case": order[right][right.sum() // 2 :][:1],
+        }
+        chosen: dict[str, str] = {}
+        for reason, rows in candidates.items():
+            for row in rows:
+                chosen.setdefault(self.test.case(row), reason)
+        return chosen
+
+    def map(
+        self, function: Callable[[Shard], Value], shards: Sequence[Shard], label: str
+    ) -> list[Value]:
+        """Do work that grows with the data, shard by shard, under a progress bar.
+
+        No shard may depend on another. The results come back in order.
+        """
+        return [function(shard) for shard in self._progress.track(shards, len(shards), label)]
+
+    def shared(self, build: "Callable[[Context[SettingsType]], Value]") -> Value:
+        """Call `build` with this context once, and keep its value for `run` and `explain`."""
+        if build not in self._shared:
+            self._shared[build] = build(self)
+        value: Value = self._shared[build]
+        return value
+
+    def path(self, name: str, key: str) -> Path:
+        """Resolve a path from the setting `key`. A missing one is an input error."""
+        return existing(self._folder, name, f"methods.{self._method}.{key}")
+
+    def read(self, name: str, key: str) -> Source:
+        """Read further data, such as a folder of images, with the installed data loaders."""
+        return self._loaders.source(self.path(name, key), self._config.data, "test")
+
+    def function(self, reference: str, key: str) -> tuple[Callable[..., Any], Path]:
+        """Load the user's code, such as ``train.py:fit``; return the function and its file."""
+        return load_function(self._folder, reference, f"methods.{self._method}.{key}")
+
+    def other_subject(self, model: dict[str, Any], key: str) -> Subject:
+        """The same data under a second model, described by a table like ``[model]``."""
+        return self._loaders.with_model(model, f"methods.{self._method}.{key}")

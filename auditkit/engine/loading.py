@@ -1,0 +1,93 @@
+"""Offer the model and data to the registered loaders."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from auditkit.config import Config, DataSpec, ModelSpec, parse
+from auditkit.digests import frame_digest
+from auditkit.engine.registry import Registry
+from auditkit.errors import InputError
+from auditkit.subject.assemble import assemble
+from auditkit.subject.files import existing
+from auditkit.subject.loaders import Source
+from auditkit.subject.model import Model
+from auditkit.subject.subject import Subject
+
+
+@dataclass(frozen=True, eq=False)
+class Loaders:
+    registry: Registry
+    config: Config
+    folder: Path
+    data_in_memory: Mapping[str, object] = field(default_factory=dict)
+
+    def subject(self, model_in_memory: object = None) -> Subject:
+        return self._assemble(self.config, model_in_memory)
+
+    def with_model(self, table: dict[str, Any], key: str) -> Subject:
+        spec = parse(ModelSpec, table, key)
+        return self._assemble(self.config.model_copy(update={"model": spec}), None)
+
+    def source(self, path: Path, spec: DataSpec, split: str) -> Source:
+        for loader in self.registry.data_loaders:
+            try:
+                source = loader.load(path, spec, split)
+            except OSError as error:
+                raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+            if source is not None:
+                return source
+        known = "; ".join(loader.reads for loader in self.registry.data_loaders)
+        raise InputError(f"cannot read {path.name}: the installed loaders read {known}")
+
+    def _assemble(self, config: Config, model_in_memory: object) -> Subject:
+        paths = {
+            split: existing(self.folder, name, f"data.{split}")
+            for split in ("train", "test")
+            if split not in self.data_in_memory and (name := getattr(config.data, split))
+        }
+        if "test" not in paths and "test" not in self.data_in_memory:
+            raise InputError("the key data.test is missing")
+        model = self._model(config, model_in_memory)
+        sources = {
+            split: self.source(paths[split], config.data, split)
+            if split in paths
+            else self._adopt(self.data_in_memory[split], split)
+            for split in ("train", "test")
+            if split in paths or split in self.data_in_memory
+        }
+        return assemble(config, model, sources)
+
+    def _model(self, config: Config, in_memory: object) -> Model:
+        if isinstance(in_memory, Model):
+            return in_memory
+        spec = config.model
+        named = spec.path or spec.factory or spec.hub
+        if in_memory is None and named is None:
+            raise InputError("[model] needs one of path, factory and hub")
+        if in_memory is None and spec.path:
+            existing(self.folder, spec.path, "model.path")
+        for loader in self.registry.model_loaders:
+            if in_memory is None:
+                model = loader.load(config, self.folder)
+            else:
+                model = loader.adopt(in_memory, config, self.folder)
+            if model is not None:
+                return model
+        known = "; ".join(loader.reads for loader in self.registry.model_loaders)
+        what = named if in_memory is None else f"a {type(in_memory).__name__}"
+        raise InputError(f"cannot load {what}: the installed loaders read {known}")
+
+    def _adopt(self, data: object, split: str) -> Source:
+        if isinstance(data, pd.DataFrame):
+            frame = data.reset_index(drop=True).rename(columns=str)
+            if frame.columns.has_duplicates:
+                raise InputError(f"the {split} data has two columns of the same name")
+            return Source(f"the {split} data in memory", frame_digest(frame), frame)
+        for loader in self.registry.data_loaders:
+            if (source := loader.adopt(data, self.config.data, split)) is not None:
+                return source
+        raise InputError(f"cannot read the {split} data from a {type(data).__name__}")

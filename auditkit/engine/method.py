@@ -1,0 +1,76 @@
+"""What a method declares, and what it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import Field
+
+from auditkit.evidence.annex import Grounds
+from auditkit.evidence.base import Record, Slug
+from auditkit.evidence.exhibits import Exhibit
+from auditkit.evidence.records import Account
+
+if TYPE_CHECKING:
+    from auditkit.engine.context import Context
+
+Need = Literal["train", "table", "images", "embeddings", "linear_head", "gradients"]
+
+
+class Settings(Record):
+    """The base of a method's ``[methods.<name>]`` table. Unknown keys are errors."""
+
+
+class Result(Account):
+    """What `Method.run` returns. The engine adds digests, settings and status."""
+
+    exhibits: list[Exhibit] = Field(default_factory=list)
+    """The most telling first."""
+    arrays: Mapping[Slug, Any] = Field(default_factory=dict)
+    """numpy arrays that give no row away."""
+    pictures: Mapping[str, Any] = Field(default_factory=dict)
+    """PIL images that gallery examples refer to by name. They go to the annex."""
+
+
+class Explanation(Grounds):
+    """What `Method.explain` returns."""
+
+    pictures: Mapping[str, Any] = Field(default_factory=dict)
+
+
+SettingsType = TypeVar("SettingsType", bound=Settings)
+
+
+class Method(ABC, Generic[SettingsType]):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    question: ClassVar[str]
+    family: ClassVar[str | None] = None
+    """Set by explanation methods. The verdict counts the families with reliable evidence."""
+    settings: ClassVar[type[Settings]] = Settings
+    metrics: ClassVar[Collection[str]] = ()
+    """The names of its metrics, which may hold ``*``. Rules are checked against them up front."""
+    needs: ClassVar[Collection[Need]] = ()
+    """Where the subject lacks one, the engine records `not_applicable` and says why."""
+
+    def validate(self, context: "Context[SettingsType]") -> None:
+        """Raise `InputError` for settings that do not fit the subject. Runs before any work."""
+
+    @abstractmethod
+    def run(self, context: "Context[SettingsType]") -> Result:
+        """Gather the evidence, or raise `NotApplicable`.
+
+        Leave the model, the data and the global random state as they are.
+        """
+
+    def explain(
+        self, context: "Context[SettingsType]", case: str, versus: int
+    ) -> Explanation | None:
+        """Say why the model decided `case` as it did, rather than for the class `versus`.
+
+        It may be called with or without `run` before it; `context.shared` keeps what both need.
+        """
+        return None
+
+
+AnyMethod = Method[Any]

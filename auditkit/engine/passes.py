@@ -1,0 +1,66 @@
+"""Shared passes: each case goes through the model once, however many methods ask."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from auditkit.engine.progress import Progress
+from auditkit.errors import InputError, first_line
+from auditkit.subject.arrays import Indices, Matrix
+from auditkit.subject.data import Dataset
+from auditkit.subject.model import Model, Outputs
+
+
+def batches(rows: int | Indices, size: int) -> list[Indices]:
+    """Cut row positions, or the first so many, into runs of at most `size`."""
+    positions = np.arange(rows) if isinstance(rows, int) else rows
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
+
+
+class Passes:
+    def __init__(self, model: Model, progress: Progress) -> None:
+        self._model = model
+        self._progress = progress
+        self._outputs: dict[str, Outputs] = {}
+
+    def outputs(self, data: Dataset) -> Outputs:
+        if data.split not in self._outputs:
+            shards = batches(len(data), self._model.batch_size)
+            label = f"Predicting on the {data.split} data"
+            parts = [
+                self._run(data, rows) for rows in self._progress.track(shards, len(shards), label)
+            ]
+            self._outputs[data.split] = Outputs(
+                _stack([part.probabilities for part in parts]),
+                _stack([part.logits for part in parts]),
+                _stack([part.embeddings for part in parts]),
+            )
+        return self._outputs[data.split]
+
+    def _run(self, data: Dataset, rows: Indices) -> Outputs:
+        try:
+            outputs = self._model.outputs(data.inputs.take(rows))
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the model does not fit {data.identity.source}: {first_line(error)}"
+            ) from error
+        if not (finite := np.isfinite(outputs.probabilities).all(axis=1)).all():
+            raise InputError(
+                f"the model's output for {data.case(rows[finite.argmin()])} in "
+                f"{data.identity.source} is not a number; does the case have a missing value?"
+            )
+        return outputs
+
+
+def _stack(parts: Sequence[Matrix | None]) -> Matrix:
+    """Join batches into one array, read-only because all methods share it."""
+    if any(part is None for part in parts):
+        return None
+    if any(sparse.issparse(part) for part in parts):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+    whole = np.concatenate(parts)  # type: ignore[arg-type]
+    whole.flags.writeable = False
+    return whole

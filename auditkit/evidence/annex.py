@@ -1,0 +1,49 @@
+"""The annex: exhibits and case details that are personal data."""
+
+from auditkit.evidence.base import FORMAT_VERSION, Case, Record
+from auditkit.evidence.exhibits import Estimate, Exhibit
+from auditkit.evidence.records import Check
+
+
+class CaseDetails(Record):
+    id: str | None = None
+    """The case's id, or its file name."""
+    label: str
+    decision: str
+    probability: float
+    """What the model gives to the class that it decided on."""
+    values: dict[str, str] = {}
+    text: str | None = None
+    picture: str | None = None
+    """A path within the annex."""
+
+
+class Reason(Estimate):
+    """Something that pushed a decision: above zero toward it, below zero toward the alternative."""
+
+    about: str
+    """A column or concept under its own name, a word, or a region."""
+
+
+class Grounds(Record):
+    """What one method says about one decision. All of it is personal."""
+
+    summary: str
+    """One or two plain sentences."""
+    reasons: list[Reason] = []
+    unit: str = ""
+    """What the reasons are measured in, such as "log-odds"."""
+    exhibits: list[Exhibit] = []
+    checks: list[Check] = []
+    """If one fails, these grounds are shown as unreliable and their reasons are not used."""
+
+
+class Annex(Record):
+    """Stored as ``annex/annex.json``."""
+
+    format_version: int = FORMAT_VERSION
+    exhibits: dict[str, list[Exhibit]] = {}
+    """By method, in the order of the `annexed` entries in its evidence."""
+    cases: dict[Case, CaseDetails] = {}
+    errors: dict[str, str] = {}
+    """The traceback of each method that crashed. It may quote the data."""

@@ -1,0 +1,85 @@
+"""The evidence record that each method leaves."""
+
+from typing import Annotated, Literal
+
+from pydantic import JsonValue, StringConstraints
+
+from auditkit.evidence.base import FORMAT_VERSION, Case, Record, Slug
+from auditkit.evidence.exhibits import Estimate, PublicExhibit
+
+Status = Literal["ok", "unreliable", "not_applicable", "error"]
+Severity = Literal["info", "warning", "critical"]
+
+
+class Metric(Estimate):
+    """A number that a rule can be set on."""
+
+    label: str | None = None
+    """Its name in the dossier. Without one it is recorded, but not printed."""
+    sample_size: int | None = None
+    """The number of cases in the split, where more of them would narrow the interval."""
+
+
+class Finding(Record):
+    code: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*\.[a-z][a-z0-9_]*$")]
+    """Stable, and starts with the method's name: ``performance.miscalibrated``."""
+    severity: Severity
+    """A warning needs both statistical support and a size that matters."""
+    message: str
+    """One plain sentence."""
+    action: str
+    """What to do next."""
+    cases: list[Case] = []
+    about: list[str] = []
+    """The columns, concepts or groups that it concerns."""
+
+
+class Check(Record):
+    """A test of the method on this model. If one fails, the evidence is unreliable."""
+
+    name: Slug
+    passed: bool
+    message: str
+    """What was compared, the result, and what was required."""
+    value: float | None = None
+    limit: float | None = None
+
+
+class Account(Record):
+    """What a method says about a subject. None of it may be personal."""
+
+    answer: str
+    """The answer to the method's question in a sentence or two, or why there is none."""
+    metrics: dict[str, Metric] = {}
+    findings: list[Finding] = []
+    checks: list[Check] = []
+    limits: list[str] = []
+    """What this evidence does not show."""
+    procedure: dict[str, str] = {}
+    """What was done, beyond the settings: the solver chosen, sample sizes, sign conventions."""
+    untested: list[str] = []
+    """Forbidden features or concepts that were not reliably tested. Any blocks a pass."""
+    inputs: dict[str, str] = {}
+    """Digests of what the method read besides the model and data, such as concept sets."""
+
+
+class Evidence(Account):
+    """One method's record, stored as ``evidence/<method>.json``."""
+
+    format_version: int = FORMAT_VERSION
+    method: Slug
+    status: Status
+    title: str
+    question: str
+    family: Slug | None
+    """The family of explanation method that it counts toward, if any."""
+    version: str
+    """The version of the package that provides the method."""
+    model_digest: str | None
+    data_digests: dict[str, str]
+    seed: int
+    settings: dict[str, JsonValue]
+    """The settings in effect, defaults included."""
+    exhibits: list[PublicExhibit] = []
+    arrays: list[Slug] = []
+    """Each is stored as ``evidence/<method>/<name>.npy``."""

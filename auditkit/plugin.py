@@ -1,0 +1,95 @@
+"""Everything that a plugin may use, beside `auditkit.kernels`, `stats` and `wording`."""
+
+from auditkit.config import Config, DataSpec, ModelSpec, Preprocess
+from auditkit.digests import combined_digest, file_digest
+from auditkit.engine.context import Context
+from auditkit.engine.hookspecs import hookimpl
+from auditkit.engine.method import AnyMethod, Explanation, Method, Result, Settings
+from auditkit.engine.passes import batches
+from auditkit.errors import InputError, NotApplicable, first_line, listing, suggestion
+from auditkit.evidence.annex import Reason
+from auditkit.evidence.base import Case
+from auditkit.evidence.exhibits import (
+    Bar,
+    Bars,
+    Curve,
+    Estimate,
+    Example,
+    Exhibit,
+    Gallery,
+    Series,
+    Shelf,
+    Table,
+)
+from auditkit.evidence.manifest import ModelIdentity
+from auditkit.evidence.records import Check, Finding, Metric
+from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
+from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
+from auditkit.subject.files import existing, load_function
+from auditkit.subject.head import LinearHead, Objective
+from auditkit.subject.loaders import DataLoader, ModelLoader, Source
+from auditkit.subject.model import Column, Model, Outputs
+from auditkit.subject.network import Encoded, Network
+from auditkit.subject.subject import Subject
+from auditkit.subject.task import Task
+
+__all__ = [
+    "AnyMethod",
+    "Bar",
+    "Bars",
+    "Batch",
+    "Case",
+    "Check",
+    "Column",
+    "Config",
+    "Context",
+    "Curve",
+    "DataLoader",
+    "DataSpec",
+    "Dataset",
+    "Encoded",
+    "Estimate",
+    "Example",
+    "Exhibit",
+    "Explanation",
+    "Finding",
+    "Floats",
+    "Gallery",
+    "Images",
+    "Indices",
+    "InputError",
+    "Inputs",
+    "LinearHead",
+    "Matrix",
+    "Method",
+    "Metric",
+    "Model",
+    "ModelIdentity",
+    "ModelLoader",
+    "ModelSpec",
+    "Network",
+    "NotApplicable",
+    "Objective",
+    "Outputs",
+    "Preprocess",
+    "Reason",
+    "Result",
+    "Rows",
+    "Series",
+    "Settings",
+    "Shelf",
+    "Source",
+    "Subject",
+    "Table",
+    "Task",
+    "Texts",
+    "batches",
+    "combined_digest",
+    "existing",
+    "file_digest",
+    "first_line",
+    "hookimpl",
+    "listing",
+    "load_function",
+    "suggestion",
+]

@@ -1,0 +1,1 @@
+"""What is audited: a model, its data and its task."""

@@ -1,0 +1,186 @@
+"""Fit data to a model, and refuse early where they do not belong together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from auditkit.config import Config
+from auditkit.digests import combined_digest
+from auditkit.errors import InputError, first_line, listing
+from auditkit.evidence.manifest import DataIdentity
+from auditkit.subject.arrays import Indices
+from auditkit.subject.columns import find_column, loose, typed_column
+from auditkit.subject.data import Dataset, Inputs, Rows, Texts
+from auditkit.subject.labels import (
+    class_spellings,
+    encode_labels,
+    name_classes,
+    read_labels,
+    settle_task,
+)
+from auditkit.subject.loaders import Source
+from auditkit.subject.model import Column, Model
+from auditkit.subject.subject import Subject
+
+_PROBE_CASES = 5
+
+
+def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Subject:
+    spec = config.data
+    for source in sources.values():
+        if source.frame.empty:
+            raise InputError(f"{source.name} holds no cases")
+    target = spec.target or sources["test"].target
+    if target is None:
+        raise InputError("the key data.target is missing: it names the column of labels")
+    roles = {target: "[data] target"} | dict.fromkeys(spec.groups, "[data] groups")
+    for key in ("id", "person", "text"):
+        if name := getattr(spec, key):
+            roles[name] = f"[data] {key}"
+    splits = [_with_columns(source, roles) for source in sources.values()]
+
+    is_table = spec.text is None and splits[0].images is None
+    columns, assumptions = _input_columns(model, config, splits, target) if is_table else ({}, [])
+    splits = [_with_columns(source, dict.fromkeys(columns, "the model")) for source in splits]
+    tables = _typed_tables(splits, columns, config, verbatim=set(roles) - set(spec.groups))
+    inputs = [
+        _inputs(source, table, list(columns), config)
+        for source, table in zip(splits, tables, strict=True)
+    ]
+    assumptions += _unknown_categories(tables, columns)
+    output_count = _probe(model, inputs[-1], splits[-1].name)
+    if config.run.batch_size:
+        model.batch_size = config.run.batch_size
+
+    texts = [read_labels(source, target, config) for source in splits]
+    classes, class_assumptions = name_classes(model, config, texts, output_count)
+    spellings = class_spellings(classes, model)
+    task, task_assumptions = settle_task(model, config, classes, spellings)
+    people = _people(splits, config)
+
+    datasets = {}
+    for index, (split, source) in enumerate(zip(sources, splits, strict=True)):
+        labels = encode_labels(source, texts[index], classes, spellings)
+        persons = people[index] if people else None
+        identity = DataIdentity(
+            source=source.name,
+            digest=source.digest,
+            cases=len(labels),
+            people=None if persons is None else len(np.unique(persons)),
+            class_counts={classes[at]: n for at, n in enumerate(np.bincount(labels)) if n},
+        )
+        ids = source.frame[spec.id].astype(str).array if spec.id else None
+        datasets[split] = Dataset(
+            split, inputs[index], labels, tables[index], identity, ids, persons, tuple(spec.groups)
+        )
+
+    digest = model.identity.digest and combined_digest(
+        model.identity.digest, list(columns), classes, task.positive, task.threshold
+    )
+    return Subject(
+        task,
+        model,
+        model.identity.model_copy(update={"digest": digest}),
+        datasets["test"],
+        datasets.get("train"),
+        config.vocabulary,
+        (*model.assumptions, *assumptions, *class_assumptions, *task_assumptions),
+    )
+
+
+def _with_columns(source: Source, wanted_by: Mapping[str, str]) -> Source:
+    """Insist on these columns, and spell their names as asked."""
+    names = {find_column(source, name, user): name for name, user in wanted_by.items()}
+    return replace(source, frame=source.frame.rename(columns=names))
+
+
+def _input_columns(
+    model: Model, config: Config, sources: Sequence[Source], target: str
+) -> tuple[dict[str, Column], list[str]]:
+    spec, assumptions = config.data, []
+    if model.columns is not None:
+        if config.model.columns not in (None, list(model.columns)):
+            raise InputError("remove [model] columns: the model names its own, and they differ")
+        columns = dict(model.columns)
+    else:
+        names = config.model.columns
+        if names is None:
+            names = [n for n in sources[0].frame.columns if n not in (target, spec.id, spec.person)]
+            if model.input_width not in (None, len(names)):
+                names = [name for name in names if name not in spec.groups]
+            assumptions.append(
+                f"The model's inputs are assumed to be {len(names)} columns of "
+                f"{sources[0].name}, in the file's order."
+            )
+        if model.input_width not in (None, len(names)):
+            raise InputError(
+                f"the model takes {model.input_width} columns, but there are {len(names)} "
+                f"({listing(names, 4)}); list its inputs in order in [model] columns"
+            )
+        columns = dict.fromkeys(names, model.default_column)
+    if loose(target) in map(loose, columns):
+        raise InputError(f"the target {target!r} is one of the model's input columns")
+    return columns, assumptions
+
+
+def _typed_tables(
+    sources: Sequence[Source], columns: Mapping[str, Column], config: Config, verbatim: set[str]
+) -> list[pd.DataFrame]:
+    """Type the columns that all splits share. Ids and labels stay as they are written."""
+    tables = [dict(source.frame.items()) for source in sources]
+    for name in sources[0].frame.columns:
+        if all(name in table for table in tables) and (name in columns or name not in verbatim):
+            typed = typed_column(sources, name, columns.get(name, Column()), config.data)
+            for table, column in zip(tables, typed, strict=True):
+                table[name] = column
+    return [pd.DataFrame(table) for table in tables]
+
+
+def _inputs(source: Source, table: pd.DataFrame, columns: list[str], config: Config) -> Inputs:
+    if source.images is not None:
+        return source.images
+    if config.data.text is not None:
+        return Texts(source.frame[config.data.text].fillna("").astype(str))
+    return Rows(table[columns])
+
+
+def _unknown_categories(tables: Sequence[pd.DataFrame], columns: Mapping[str, Column]) -> list[str]:
+    test = tables[-1]
+    unknown = pd.DataFrame(
+        {
+            name: test[name].notna() & ~test[name].isin(column.categories)
+            for name, column in columns.items()
+            if column.categories is not None
+        }
+    )
+    if not (count := int(unknown.any(axis=1).sum())):
+        return []
+    return [
+        f"In {count:,} of {len(test):,} test cases a category is new to the model "
+        f"(columns {listing(unknown.columns[unknown.any()], 4)})."
+    ]
+
+
+def _probe(model: Model, inputs: Inputs, name: str) -> int:
+    """Try the model on a few cases; return its number of classes."""
+    sample = inputs.take(np.arange(min(_PROBE_CASES, len(inputs))))
+    try:
+        model.prepare(sample)
+        return int(model.probabilities(sample).shape[1])
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"the model does not fit {name}: {first_line(error)}") from error
+
+
+def _people(sources: Sequence[Source], config: Config) -> list[Indices]:
+    """Number the people across all splits. A case without a person stands alone."""
+    if config.data.person is None:
+        return []
+    columns = [source.frame[config.data.person] for source in sources]
+    names = pd.concat([column.convert_dtypes().astype("string") for column in columns]).str.strip()
+    codes, people = pd.factorize(names.mask(names.isin(["", *config.data.missing])))
+    codes[codes < 0] = len(people) + np.arange((codes < 0).sum())
+    return np.split(codes, np.cumsum([len(column) for column in columns[:-1]], dtype=int))

@@ -1,0 +1,45 @@
+"""Files and code that ``audit.toml`` names."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from auditkit.digests import combined_digest
+from auditkit.errors import InputError, first_line, suggestion
+
+
+def existing(folder: Path, name: str, key: str) -> Path:
+    """Resolve the path that the setting `key` gives, relative to the audit file's folder."""
+    path = folder / Path(name).expanduser()
+    if not path.exists():
+        raise InputError(f"{key}: there is no file or folder {path}")
+    return path
+
+
+def load_function(folder: Path, reference: str, key: str) -> tuple[Callable[..., Any], Path]:
+    """Run the file in a reference such as ``net.py:build``; return the function and the file."""
+    name, _, attribute = reference.rpartition(":")
+    if not name.endswith(".py"):
+        raise InputError(f'{key} must look like "net.py:build", not {reference!r}')
+    path = existing(folder, name, key).resolve()
+    spec = importlib.util.spec_from_file_location(
+        f"audited_{combined_digest(str(path))[:12]}", path
+    )
+    assert spec is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    try:
+        # From source: bytecode is cached by size and second, and could outlive a quick edit.
+        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{key}: running {name} raised {type(error).__name__}: {first_line(error)}"
+        ) from error
+    finally:
+        sys.path.remove(str(path.parent))
+    functions = {name: value for name, value in vars(module).items() if callable(value)}
+    if attribute not in functions:
+        raise InputError(f"{key}: {name} has no {attribute!r}; {suggestion(attribute, functions)}")
+    return functions[attribute], path

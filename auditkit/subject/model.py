@@ -1,0 +1,69 @@
+"""The interface that model loaders implement."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from auditkit.evidence.manifest import ModelIdentity
+from auditkit.subject.arrays import Batch, Floats, Matrix
+from auditkit.subject.head import LinearHead
+
+if TYPE_CHECKING:
+    from auditkit.subject.network import Network
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a model expects in one input column. Anything unknown is left at its default."""
+
+    numeric: bool = False
+    categories: tuple[Any, ...] | None = None
+    """The values that it was trained on, where it treats the column as unordered."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    probabilities: Floats
+    """``[cases, classes]`` in float64."""
+    logits: Floats | None = None
+    """``[cases, classes]``, whose softmax is `probabilities`; None for a model without them."""
+    embeddings: Matrix | None = None
+    """What the last stage sees: a linear head's input, or a pipeline's encoded columns."""
+    activations: Mapping[str, Any] = field(default_factory=dict)
+    """A tensor for each layer of a network that was asked for."""
+
+
+class Model(ABC):
+    """A trained classifier. Loaders set the attributes that they know."""
+
+    identity: ModelIdentity
+    classes: Sequence[Any] | None = None
+    """In the order of the outputs."""
+    positive: Any = None
+    threshold: float | None = None
+    """With `positive`, a decision rule that is stored in the model itself."""
+    columns: Mapping[str, Column] | None = None
+    """A table model's inputs, in order."""
+    input_width: int | None = None
+    """The number of input columns, for a table model that does not know their names."""
+    default_column: Column = Column()
+    """What such a model expects in each of them."""
+    head: LinearHead | None = None
+    batch_size: int = 8192
+    assumptions: Sequence[str] = ()
+    """What the loader had to assume. Page one prints these."""
+
+    @property
+    def network(self) -> "Network | None":
+        """The same function as a torch network, for methods that need gradients."""
+        return None
+
+    def prepare(self, sample: Batch) -> None:  # noqa: B027
+        """Called once, with a few test cases, before any other use."""
+
+    @abstractmethod
+    def outputs(self, batch: Batch) -> Outputs: ...
+
+    def probabilities(self, batch: Batch) -> Floats:
+        return self.outputs(batch).probabilities

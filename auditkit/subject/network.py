@@ -1,0 +1,205 @@
+"""Torch modules as models: encoding, logits, layers and the linear head."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from auditkit.errors import InputError
+from auditkit.evidence.manifest import ModelIdentity
+from auditkit.subject.arrays import Batch, Floats
+from auditkit.subject.head import LinearHead
+from auditkit.subject.model import Model, Outputs
+
+Encoded = Tensor | Mapping[str, Tensor] | Sequence[Tensor]
+"""A module's input: one tensor, keyword arguments or positional arguments."""
+
+_FLOATS_IN_A_BATCH = 1 << 22
+
+
+class Network(Model):
+    """Owns its module, which stays in evaluation mode with gradients off.
+
+    A loader must hand over a copy of any module that the user still holds.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        encoder: Callable[[Batch], Encoded],
+        identity: ModelIdentity,
+        *,
+        output_kind: Literal["logits", "probabilities"] | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.device = torch.device(device)
+        self.module = module.eval().requires_grad_(False).to(self.device)
+        self.encoder = encoder
+        self.identity = identity
+        self.output_kind = output_kind
+        self.layers: dict[str, tuple[int, ...]] = {}
+        """The modules that run once and give a tensor, as they finish, with one case's shape."""
+
+    @property
+    def network(self) -> "Network":
+        return self
+
+    def encode(self, batch: Batch) -> Encoded:
+        encoded = self.encoder(batch)
+        if isinstance(encoded, Tensor):
+            return self._place(encoded)
+        if isinstance(encoded, Mapping):
+            return {name: self._place(part) for name, part in encoded.items()}
+        return [self._place(part) for part in encoded]
+
+    def forward(self, encoded: Encoded) -> Tensor:
+        """Differentiable logits ``[cases, classes]``. A single output z becomes ``[0, z]``."""
+        return self._to_logits(self._call(encoded))
+
+    def layer(self, name: str) -> nn.Module:
+        if name not in self.layers:
+            raise InputError(
+                f"the model has no usable layer {name!r}; its layers are {', '.join(self.layers)}"
+            )
+        return self.module.get_submodule(name)
+
+    @contextmanager
+    def intercept(self, name: str, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """Pass a layer's output through `edit`. The network goes on with a copy of the result."""
+
+        def hook(_module: nn.Module, _inputs: Any, output: Any) -> Any:
+            # The copy keeps a later in-place ReLU from changing what the caller saw.
+            edited = edit(_first_tensor(output)).clone()
+            return edited if isinstance(output, Tensor) else (edited, *output[1:])
+
+        with self.layer(name).register_forward_hook(hook):
+            yield
+
+    def outputs(self, batch: Batch, layers: Sequence[str] = ()) -> Outputs:
+        activations: dict[str, Tensor] = {}
+        head_inputs: list[Tensor] = []
+        with torch.no_grad(), ExitStack() as hooks:
+            for name in layers:
+                hooks.enter_context(self.intercept(name, _recorder(activations, name)))
+            if self.head is not None and self.head.layer is not None:
+                hooks.enter_context(
+                    self.module.get_submodule(self.head.layer).register_forward_pre_hook(
+                        lambda _module, inputs: head_inputs.append(inputs[0].clone())
+                    )
+                )
+            logits = self.forward(self.encode(batch)).double().cpu()
+        embeddings = _to_numpy(head_inputs[0].flatten(1)) if head_inputs else None
+        return Outputs(logits.softmax(1).numpy(), logits.numpy(), embeddings, activations)
+
+    def prepare(self, sample: Batch) -> None:
+        """Run once, to learn the layers, whether the outputs are logits, and the head."""
+        calls: dict[str, list[Tensor | None]] = {}
+
+        def record(name: str) -> Callable[..., None]:
+            def hook(_module: nn.Module, _inputs: Any, output: Any) -> None:
+                first = output[0] if isinstance(output, tuple) and output else output
+                calls.setdefault(name, []).append(
+                    first.clone() if isinstance(first, Tensor) else None
+                )
+
+            return hook
+
+        with torch.no_grad(), ExitStack() as hooks:
+            for name, module in self.module.named_modules():
+                hooks.enter_context(module.register_forward_hook(record(name)))
+            raw = self._call(self.encode(sample))
+        if len(raw) != len(sample):
+            raise InputError(f"the model gave {len(raw)} outputs for {len(sample)} cases")
+        seen = {
+            name: output
+            for name, (output, *again) in calls.items()
+            if not again and output is not None and output.is_floating_point()
+            if output.ndim > 0 and len(output) == len(sample)
+        }
+        self.layers = {name: tuple(output.shape[1:]) for name, output in seen.items() if name}
+        widest = max((output[0].numel() for output in seen.values()), default=1)
+        self.batch_size = int(np.clip(_FLOATS_IN_A_BATCH // widest, 8, Model.batch_size))
+        linear = {
+            name: output.flatten(1) if output.ndim > 1 else output[:, None]
+            for name, output in seen.items()
+            if isinstance(self.module.get_submodule(name), nn.Linear)
+        }
+        last = next(reversed(linear), None)
+        scores = linear[last] if last is not None and linear[last].shape == raw.shape else None
+        self.output_kind = self.output_kind or _output_kind(raw, scores)
+        if last is not None and scores is not None and _agree(scores, self._to_logits(raw)):
+            layer = self.module.get_submodule(last)
+            assert isinstance(layer, nn.Linear)
+            bias = None if layer.bias is None else _to_numpy(layer.bias.double())
+            if layer.out_features == scores.shape[1]:
+                self.head = LinearHead(_to_numpy(layer.weight.double()), bias, last)
+
+    def _place(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point():
+            return tensor.to(self.device)
+        dtypes = (p.dtype for p in self.module.parameters() if p.is_floating_point())
+        return tensor.to(self.device, next(dtypes, torch.float32))
+
+    def _call(self, encoded: Encoded) -> Tensor:
+        if isinstance(encoded, Tensor):
+            output = self.module(encoded)
+        elif isinstance(encoded, Mapping):
+            output = self.module(**encoded)
+        else:
+            output = self.module(*encoded)
+        raw = _first_tensor(output["logits"] if isinstance(output, Mapping) else output)
+        if raw.ndim not in (1, 2):
+            raise InputError(f"the model's output has shape {list(raw.shape)}: it is no classifier")
+        return raw[:, None] if raw.ndim == 1 else raw
+
+    def _to_logits(self, raw: Tensor) -> Tensor:
+        if self.output_kind != "probabilities":
+            return _two_sided(raw)
+        if raw.shape[1] == 1:
+            raw = torch.cat([1 - raw, raw], dim=1)
+        return raw.clamp_min(torch.finfo(raw.dtype).tiny).log()
+
+
+def _first_tensor(output: Any) -> Tensor:
+    first: Tensor = output if isinstance(output, Tensor) else output[0]
+    return first
+
+
+def _recorder(activations: dict[str, Tensor], name: str) -> Callable[[Tensor], Tensor]:
+    def record(output: Tensor) -> Tensor:
+        activations[name] = output
+        return output
+
+    return record
+
+
+def _to_numpy(tensor: Tensor) -> Floats:
+    return tensor.detach().to("cpu", torch.promote_types(tensor.dtype, torch.float32)).numpy()
+
+
+def _two_sided(scores: Tensor) -> Tensor:
+    return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
+
+
+def _agree(scores: Tensor, logits: Tensor) -> bool:
+    """Whether a layer's scores give the model's probabilities, small ones included."""
+    ours, theirs = (side.double().softmax(1) for side in (_two_sided(scores), logits))
+    return torch.allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+def _output_kind(raw: Tensor, scores: Tensor | None) -> Literal["logits", "probabilities"]:
+    """Tell logits from probabilities, or refuse where a few cases cannot."""
+    in_unit_range = bool(((raw >= 0) & (raw <= 1)).all())
+    if not in_unit_range or (scores is not None and torch.equal(raw, scores)):
+        return "logits"
+    if raw.shape[1] > 1 and bool(((raw.sum(1) - 1).abs() < 1e-2).all()):
+        return "probabilities"
+    if raw.shape[1] == 1 and scores is not None and torch.allclose(raw, scores.sigmoid()):
+        return "probabilities"
+    raise InputError(
+        "the model's outputs lie between 0 and 1, but may not be probabilities: "
+        'set [model] outputs = "logits" or "probabilities"'
+    )

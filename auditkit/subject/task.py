@@ -1,0 +1,45 @@
+"""The classes, the decision rule and the loss."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditkit.subject.arrays import Floats, Indices
+
+LEAST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class Task:
+    classes: tuple[str, ...]
+    """In the order of the model's outputs. Labels and decisions are positions in it."""
+    positive: int | None = None
+    """Always set with two classes."""
+    threshold: float | None = None
+    """Decide for the positive class from this probability up. None: the likeliest class."""
+
+    def margins(self, probabilities: Floats) -> Floats:
+        """Rescore the classes so that the decision is the largest, and a near miss is close."""
+        if self.threshold is None or self.positive is None:
+            return probabilities
+        rivals = probabilities.copy()
+        rivals[:, self.positive] = -np.inf
+        margins = rivals - rivals.max(axis=1, keepdims=True)
+        margins[:, self.positive] = probabilities[:, self.positive] - self.threshold
+        return margins
+
+    def decide(self, probabilities: Floats) -> Indices:
+        decisions: Indices = self.margins(probabilities).argmax(axis=1)
+        if self.threshold is not None and self.positive is not None:
+            decisions[probabilities[:, self.positive] >= self.threshold] = self.positive
+        return decisions
+
+    def confidence(self, probabilities: Floats) -> Floats:
+        """How far each decision is from changing; zero on the boundary."""
+        top = np.partition(self.margins(probabilities), -2, axis=1)
+        return top[:, -1] - top[:, -2]
+
+    def loss(self, probabilities: Floats, labels: Indices) -> Floats:
+        """Each case's cross-entropy, in nats."""
+        given = probabilities[np.arange(len(labels)), labels]
+        return -np.log(np.maximum(given, LEAST_PROBABILITY))

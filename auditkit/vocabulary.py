@@ -1,0 +1,38 @@
+"""The ``[vocabulary]`` table: the words in which domain experts want to read the results."""
+
+from typing import Any
+
+from auditkit.evidence.base import Record
+
+
+class ColumnWords(Record):
+    name: str | None = None
+    unit: str | None = None
+    reason: str | None = None
+    """How to state the column as a reason for a refusal: "Too many recent missed payments"."""
+
+
+class Vocabulary(Record):
+    columns: dict[str, ColumnWords] = {}
+    classes: dict[str, str] = {}
+    concepts: dict[str, str] = {}
+
+    def column(self, column: str) -> str:
+        words = self.columns.get(column)
+        return words.name if words and words.name else column
+
+    def class_name(self, name: str) -> str:
+        return self.classes.get(name, name)
+
+    def concept(self, name: str) -> str:
+        return self.concepts.get(name, name)
+
+    def value(self, column: str, value: Any) -> str:
+        """A cell as its owner would write it, with its unit. This is personal."""
+        import pandas as pd
+
+        if pd.api.types.is_scalar(value) and pd.isna(value):
+            return "(missing)"
+        text = f"{value:.10g}" if isinstance(value, float) else str(value).strip()
+        words = self.columns.get(column)
+        return f"{text} {words.unit}" if words and words.unit else text

@@ -1,0 +1,33 @@
+"""How numbers and counts are written for readers."""
+
+import math
+
+from auditkit.evidence.exhibits import Estimate
+
+
+def number(value: float, digits: int = 3) -> str:
+    """At least `digits` significant figures. A share below 1 is never rounded up to 1."""
+    size = abs(value)
+    if isinstance(value, int) or size == 0 or (size >= 10**digits and size < 1e12):
+        text = f"{value:,.0f}" if value else "0"
+    elif size < 1e-4 or size >= 1e12:
+        text = f"{value:.{digits - 2}e}"
+    else:
+        decimals = max(digits - 1 - math.floor(math.log10(size)), 0)
+        while size < 1 and round(size, decimals) == 1 and decimals < 6:
+            decimals += 1
+        text = f"{value:.{decimals}f}"
+    return text.replace("-", "−")
+
+
+def estimate(measured: Estimate, digits: int = 3) -> str:
+    """Such as "0.760 (0.701 to 0.812)"."""
+    value = number(measured.value, digits)
+    if measured.low is None or measured.high is None:
+        return value
+    return f"{value} ({number(measured.low, digits)} to {number(measured.high, digits)})"
+
+
+def count(amount: int, singular: str, plural: str | None = None) -> str:
+    """Such as "1 case" or "1,200 cases"."""
+    return f"{amount:,} {singular if amount == 1 else plural or singular + 's'}"
