@@ -31,3 +31,11 @@ def estimate(measured: Estimate, digits: int = 3) -> str:
 def count(amount: int, singular: str, plural: str | None = None) -> str:
     """Such as "1 case" or "1,200 cases"."""
     return f"{amount:,} {singular if amount == 1 else plural or singular + 's'}"
+
+
+def percent(share: float) -> str:
+    """Such as "7.6%". Only none is written as 0%, and only all as 100%."""
+    decimals = 0 if share in (0, 1) else 1
+    while 0 < share < 1 and round(100 * share, decimals) in (0, 100) and decimals < 6:
+        decimals += 1
+    return f"{100 * share:.{decimals}f}%"

@@ -59,6 +59,8 @@ class Account(Record):
     """What was done, beyond the settings: the solver chosen, sample sizes, sign conventions."""
     untested: list[str] = []
     """Forbidden features or concepts that were not reliably tested. Any blocks a pass."""
+    doubts: list[str] = []
+    """Sentences on what a pass rests on and the data could not settle. Any blocks a pass."""
     inputs: dict[str, str] = {}
     """Digests of what the method read besides the model and data, such as concept sets."""
 

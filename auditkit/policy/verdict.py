@@ -36,6 +36,7 @@ def judge(
             doubts.append(
                 f"{name} is named in the audit file, but {STATUS_PHRASES[record.status]}."
             )
+        doubts += record.doubts
         if record.untested:
             doubts.append(
                 f"{name} could not reliably test the forbidden {listing(record.untested)}."

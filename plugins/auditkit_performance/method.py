@@ -1,0 +1,158 @@
+"""The `performance` method."""
+
+import numpy as np
+from pydantic import Field
+
+from auditkit import stats, wording
+from auditkit.plugin import (
+    Context,
+    Estimate,
+    Exhibit,
+    Floats,
+    Indices,
+    Method,
+    Metric,
+    Result,
+    Settings,
+    Subject,
+    Task,
+)
+from auditkit_performance.calibration import CASES_A_BIN, Forecasts, miscalibration
+from auditkit_performance.decisions import Decisions
+from auditkit_performance.skill import judge_skill
+
+LABELS = {
+    "accuracy": "Accuracy",
+    "auc": "AUC (0.5 is guessing, 1 is perfect)",
+    "log_loss": "Log loss (lower is better)",
+    "calibration_error": "Calibration error (0 is perfect)",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "positive_predictive_value": "Positive predictive value",
+    "negative_predictive_value": "Negative predictive value",
+}
+
+
+class PerformanceSettings(Settings):
+    calibration_tolerance: float = Field(default=0.05, gt=0, lt=1)
+    """The average error in the probabilities that is large enough to warn of."""
+
+
+class Performance(Method[PerformanceSettings]):
+    name = "performance"
+    title = "Performance"
+    question = "How often is the model right, and can its probabilities be taken at face value?"
+    settings = PerformanceSettings
+    metrics = tuple(LABELS)
+
+    def run(self, context: Context[PerformanceSettings]) -> Result:
+        subject, test, task = context.subject, context.test, context.subject.task
+        probabilities = context.outputs(test).probabilities
+        decisions = Decisions(subject, context.decisions(test))
+        forecasts, event = _forecasts(subject, probabilities)
+        if len(task.classes) == 2:
+            auc = stats.auc(forecasts.stated, forecasts.happened, test.people)
+        else:
+            auc = stats.auc(probabilities, test.labels, test.people)
+        accuracy = stats.share(decisions.made == test.labels, test.people)
+        calibration_error = forecasts.error()
+        measured: dict[str, Estimate | str] = {
+            "accuracy": accuracy,
+            "auc": auc.estimate() if auc else "all test cases have the same class",
+            "log_loss": log_loss(task, probabilities, test.labels, test.people),
+            "calibration_error": calibration_error,
+        }
+        if task.positive is not None:
+            measured |= decisions.rates(task.positive)
+
+        findings, doubts = judge_skill(auc)
+        findings += decisions.one_decision()
+        tolerance = context.settings.calibration_tolerance
+        findings += miscalibration(forecasts, calibration_error, tolerance)
+        exhibits: list[Exhibit] = [forecasts.curve(event)] if len(test) >= 2 * CASES_A_BIN else []
+        exhibits.append(decisions.confusion())
+        if len(task.classes) > 2:
+            exhibits += decisions.by_class()
+        commonest = np.bincount(test.labels).max() / len(test)
+        return Result(
+            answer=f"The model decides {wording.percent(accuracy.value)} of "
+            f"{wording.count(len(test), 'test case')} correctly (95% interval "
+            f"{wording.percent(accuracy.low or 0)} to {wording.percent(accuracy.high or 0)}). "
+            f"Always choosing the commonest class would get {wording.percent(commonest)} right.",
+            metrics={
+                name: Metric(**value.model_dump(), label=LABELS[name], sample_size=len(test))
+                for name, value in measured.items()
+                if isinstance(value, Estimate)
+            },
+            findings=findings,
+            doubts=doubts,
+            exhibits=exhibits,
+            limits=[
+                *(
+                    f"{LABELS[name].partition(' (')[0]} cannot be measured, because {why}."
+                    for name, why in measured.items()
+                    if isinstance(why, str)
+                ),
+                *_limits(subject),
+            ],
+            procedure=_procedure(subject, event, len(forecasts.bins())),
+        )
+
+
+def _forecasts(subject: Subject, probabilities: Floats) -> tuple[Forecasts, str]:
+    """With two classes, the positive one's probability; with more, the likeliest one's."""
+    test, positive = subject.test, subject.task.positive
+    if len(subject.task.classes) == 2 and positive is not None:
+        stated, happened = probabilities[:, positive], test.labels == positive
+        event = f"of “{subject.class_name(positive)}”"
+    else:
+        stated, happened = probabilities.max(axis=1), probabilities.argmax(axis=1) == test.labels
+        event = "of the likeliest class"
+    return Forecasts(stated.clip(0, 1), happened, test.people), event
+
+
+def log_loss(
+    task: Task, probabilities: Floats, labels: Indices, people: Indices | None
+) -> Estimate:
+    """Rare confident errors drive it, so the interval allows for one that the test missed."""
+    losses = task.loss(probabilities, labels).clip(min=0)
+    typical_doubt = max(1 - float(np.median(probabilities.max(axis=1))), 1e-15)
+    worst, centre = max(losses.max(), -np.log(typical_doubt)), losses.mean()
+    spread = stats.variance((losses - centre) / worst / len(labels), people)
+    size = stats.effective_people(len(labels), people)
+    scaled = stats.bounded(min(centre / worst, 1), spread, size)
+    return Estimate(value=centre, low=(scaled.low or 0) * worst, high=(scaled.high or 0) * worst)
+
+
+def _limits(subject: Subject) -> list[str]:
+    limits = [
+        "The figures hold for cases like the test cases, and take their labels as true. Accuracy, "
+        "predictive values and calibration change where the classes are more or less common."
+    ]
+    classes, present = len(subject.task.classes), len(np.unique(subject.test.labels))
+    if present < classes:
+        limits.append(
+            f"The test cases cover {present:,} of the model's {classes:,} classes, and say "
+            "nothing about the others."
+        )
+    if subject.test.people is None:
+        limits.append(
+            "The intervals treat each case as a different person. If people repeat, they are too "
+            "narrow: name the column in [data] person."
+        )
+    return limits
+
+
+def _procedure(subject: Subject, event: str, bins: int) -> dict[str, str]:
+    task, people = subject.task, subject.test.identity.people
+    steps = {"Decision": "The likeliest class."}
+    if task.positive is not None:
+        positive = f"“{subject.class_name(task.positive)}”"
+        steps["Positive class"] = positive
+        if task.threshold is not None:
+            steps["Decision"] = f"{positive} from a probability of {task.threshold:g} up."
+    if len(task.classes) > 2:
+        steps["AUC"] = "Each class against the rest, averaged over the classes with test cases."
+    steps["Calibration"] = f"The probability {event}, in {wording.count(bins, 'band')}."
+    unit = f"{wording.count(people, 'person', 'people')}" if people else "the cases"
+    return steps | {"Intervals": f"95%, treating {unit} as independent draws."}

@@ -1,0 +1,122 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+from sklearn import metrics
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from subjects import audit_with, german_credit
+
+
+class Stated(ClassifierMixin, BaseEstimator):
+    """A model whose inputs are its probabilities."""
+
+    def fit(self, inputs, labels=None):
+        self.classes_ = np.arange(inputs.shape[1])
+        self.feature_names_in_ = inputs.columns.to_numpy()
+        self.n_features_in_ = inputs.shape[1]
+        return self
+
+    def predict_proba(self, inputs):
+        return inputs.to_numpy()
+
+    def predict(self, inputs):
+        return inputs.to_numpy().argmax(axis=1)
+
+
+def audit_of(probabilities, labels, extra=None, **sections):
+    if probabilities.ndim == 1:
+        probabilities = np.column_stack([1 - probabilities, probabilities])
+    inputs = pd.DataFrame(probabilities).add_prefix("p")
+    test = inputs.assign(y=np.asarray(labels, int), **extra or {})
+    sections = {"policy": {"min_methods": 0}} | sections
+    return audit_with("performance", Stated().fit(inputs), None, test, **sections)
+
+
+def codes(audit):
+    return {finding.code for finding in audit.evidence["performance"].findings}
+
+
+def test_credit_figures_equal_scikit_learns(data_folder):
+    model, train, test = german_credit(data_folder)
+    rule = {"positive": "bad", "threshold": 0.3}
+    record = audit_with("performance", model, train, test, "credit", model_spec=rule).evidence
+    risk, bad = model.predict_proba(test)[:, 0], test["credit"] == "bad"
+    refused = risk >= 0.3
+    expected = {
+        "accuracy": metrics.accuracy_score(bad, refused),
+        "auc": metrics.roc_auc_score(bad, risk),
+        "log_loss": metrics.log_loss(bad, risk),
+        "sensitivity": metrics.recall_score(bad, refused),
+        "specificity": metrics.recall_score(~bad, ~refused),
+        "positive_predictive_value": metrics.precision_score(bad, refused),
+        "negative_predictive_value": metrics.precision_score(~bad, ~refused),
+    }
+    for name, value in expected.items():
+        metric = record["performance"].metrics[name]
+        assert metric.value == pytest.approx(value)
+        assert metric.low < value < metric.high
+    grid = [row[1:] for row in record["performance"].exhibits[1].rows]
+    assert grid == metrics.confusion_matrix(~bad, ~refused).tolist()
+    assert not record["performance"].findings
+
+
+def test_a_thousand_classes_most_without_cases():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(30, size=600) * 7
+    logits = rng.normal(size=(600, 1000))
+    logits[np.arange(600), labels] += 4
+    probabilities = special.softmax(logits, axis=1)
+    record = audit_of(probabilities, labels).evidence["performance"]
+    areas = [metrics.roc_auc_score(labels == c, probabilities[:, c]) for c in np.unique(labels)]
+    assert record.metrics["auc"].value == pytest.approx(np.mean(areas))
+    assert "sensitivity" not in record.metrics
+    name, cases, found, _ = record.exhibits[-1].rows[0]
+    recalls = metrics.recall_score(
+        labels, logits.argmax(axis=1), labels=np.unique(labels), average=None
+    )
+    assert (cases, found.value) == ((labels == int(name)).sum(), pytest.approx(recalls.min()))
+
+
+def test_a_perfect_score_on_forty_cases_keeps_wide_intervals():
+    labels = np.arange(40) % 2
+    audit = audit_of(np.where(labels, 0.999, 0.001), labels)
+    measured = audit.evidence["performance"].metrics
+    assert measured["accuracy"].low == pytest.approx(0.025 ** (1 / 40))
+    assert measured["auc"].low == pytest.approx(0.025 ** (1 / 20))
+    assert measured["log_loss"].high > 0.5
+    assert measured["calibration_error"].high > 0.08
+    assert audit.verdict == "pass"
+
+
+@pytest.mark.parametrize("cases", [1, 50])
+def test_undefined_metrics_are_left_out_with_a_reason(cases):
+    audit = audit_of(np.full(cases, 0.1), np.zeros(cases))
+    record = audit.evidence["performance"]
+    assert not {"auc", "sensitivity", "positive_predictive_value"} & set(record.metrics)
+    assert "Sensitivity cannot be measured, because no test case is “1”." in record.limits
+    assert audit.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("cases", "verdict"), [(12, "inconclusive"), (400, "fail")])
+def test_a_coin_flip_cannot_pass(cases, verdict):
+    rng = np.random.default_rng(1)
+    assert audit_of(rng.random(cases), np.arange(cases) % 2).verdict == verdict
+
+
+@pytest.mark.parametrize("threshold", [0.02, 0.5])
+def test_a_useful_ranking_of_a_rare_class_has_skill_at_any_threshold(threshold):
+    rng = np.random.default_rng(2)
+    risk = special.expit(rng.normal(-3.5, 0.8, 5000)).clip(max=0.4)
+    audit = audit_of(
+        risk, rng.random(5000) < risk, model_spec={"positive": 1, "threshold": threshold}
+    )
+    assert audit.verdict == "pass"
+    assert codes(audit) == ({"performance.one_decision"} if threshold == 0.5 else set())
+
+
+def test_swapped_classes_are_worse_than_guessing():
+    labels = np.arange(100) % 2
+    finding = audit_of(np.where(labels, 0.2, 0.8), labels).evidence["performance"].findings[0]
+    assert (finding.code, finding.severity) == ("performance.no_skill", "critical")
+    assert "worse than guessing" in finding.message
