@@ -32,7 +32,7 @@ def german_credit(data_folder, classifier=None):
     return fit_pipeline(inputs, train["credit"], classifier), train, test
 
 
-def audit_with(method, model, train, test, target="y", settings=None, **sections):
+def audit_with(method, model, train, test, target="y", settings=None, plugins=(), **sections):
     """Run one method. `sections` adds to the audit file, as in ``data={"person": "patient"}``."""
     config = {
         "system": {"name": "Test"},
@@ -41,6 +41,8 @@ def audit_with(method, model, train, test, target="y", settings=None, **sections
         "run": {"only": [method]} | sections.pop("run", {}),
         "methods": {method: settings or {}},
     }
-    audit = auditkit.evaluate(config | sections, model=model, train=train, test=test)
+    audit = auditkit.evaluate(
+        config | sections, model=model, train=train, test=test, plugins=plugins
+    )
     assert not audit.gathered.annex.errors, audit.gathered.annex.errors[method]
     return audit

@@ -1,0 +1,81 @@
+"""The quantity that is explained: how far the model prefers one class to another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditkit.evidence.records import Check
+from auditkit.subject.arrays import Batch, Floats, Indices
+from auditkit.subject.data import Dataset
+from auditkit.subject.model import Model, Outputs
+from auditkit.subject.task import Task
+
+Contrast = tuple[int, int]
+"""The class decided on, and the alternative."""
+
+_CASES_REPEATED = 4
+_GREATEST_DRIFT = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Gives each class a score. A contrast is the difference of two of them."""
+
+    model: Model
+    log_odds: bool
+    class_count: int
+
+    @property
+    def unit(self) -> str:
+        if self.log_odds:
+            return "log-odds"
+        return "probability" if self.class_count == 2 else "difference in probability"
+
+    def __call__(self, batch: Batch) -> Floats:
+        if self.log_odds:
+            return self.read(self.model.outputs(batch))
+        return self.read(Outputs(self.model.probabilities(batch)))
+
+    def read(self, outputs: Outputs) -> Floats:
+        if not self.log_odds:
+            # Halved, two classes differ by the change in either one's probability.
+            return outputs.probabilities / (2 if self.class_count == 2 else 1)
+        if outputs.logits is not None:
+            return outputs.logits
+        return np.log(np.maximum(outputs.probabilities, np.finfo(float).tiny))
+
+
+def natural_scorer(model: Model, outputs: Outputs) -> Scorer:
+    """Log-odds where the model has logits. Others may give a probability of 0, which has none."""
+    return Scorer(model, outputs.logits is not None, outputs.probabilities.shape[1])
+
+
+def closest_contrasts(task: Task, probabilities: Floats) -> Indices:
+    """``[cases, 2]``: each case's decision and its runner-up."""
+    decisions = task.decide(probabilities)
+    rivals = np.array(task.margins(probabilities))
+    rivals[np.arange(len(rivals)), decisions] = -np.inf
+    return np.column_stack([decisions, rivals.argmax(axis=1)])
+
+
+def gaps(scores: Floats, contrasts: Indices | Contrast) -> Floats:
+    """The score of the decision less that of the alternative, for one contrast or one a row."""
+    pairs = np.asarray(contrasts)
+    rows = slice(None) if pairs.ndim == 1 else np.arange(len(scores))
+    difference: Floats = scores[rows, pairs[..., 0]] - scores[rows, pairs[..., 1]]
+    return difference
+
+
+def repeat_check(scorer: Scorer, data: Dataset, outputs: Outputs, rows: Indices) -> Check:
+    """Hiding features means nothing if a case's score depends on chance or on its batch."""
+    rows = rows[:_CASES_REPEATED]
+    again = scorer.model.probabilities(data.inputs.take(np.repeat(rows, 2)))[::2]
+    drift = float(np.abs(again - outputs.probabilities[rows]).max())
+    return Check(
+        name="repeatable",
+        passed=drift <= _GREATEST_DRIFT,
+        value=round(drift, 6),
+        limit=_GREATEST_DRIFT,
+        message=f"Scored again in another batch, probabilities moved by {drift:.3f} at most. "
+        f"The limit is {_GREATEST_DRIFT}.",
+    )

@@ -1,0 +1,118 @@
+"""Establish that a model is additive, and then read its values off its terms."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from auditkit import stats, wording
+from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, natural_scorer
+from auditkit.attribution.tables import Pool, input_columns, reference, sample_rows
+from auditkit.plugin import Check, Context, Dataset, Indices
+from auditkit_shap.additive import TOLERANCE, Terms, measure_terms
+from auditkit_shap.sampled import walks
+from auditkit_shap.sampled_solver import SampledSolver
+from auditkit_shap.settings import ShapSettings
+from auditkit_shap.solver import ZERO, Values, without_rounding
+
+_PROBE_ROWS = (8, 256)
+_MIXED_ROWS = 1000
+_CELLS_HELD = 10_000_000
+_CELLS_MEASURED = 30_000_000
+_WALKS = 16
+_GREATEST_ERROR = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveSolver:
+    context: Context[ShapSettings]
+    scorer: Scorer
+    terms: Terms
+    cases: Indices
+    background: Indices
+
+    def summary(self) -> Values:
+        context, test, terms = self.context, self.context.test, self.terms
+        probabilities = context.outputs(test).probabilities[self.cases]
+        contrasts = closest_contrasts(context.subject.task, probabilities)
+        sizes = np.abs(without_rounding(terms.values(terms.pool.cases, contrasts)))
+        people = None if test.people is None else test.people[self.cases]
+        estimates = context.map(partial(stats.mean, people=people), list(sizes.T), "SHAP values")
+        procedure = self._procedure() | {"cases": f"{len(self.cases):,} of {len(test):,}"}
+        check = self._check(terms, terms.pool.cases, contrasts)
+        return Values(estimates, self.scorer.unit, [check], procedure)
+
+    def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
+        rng, whole, pair = self.context.rng("decision"), self.terms.pool, np.array(contrast)
+        # The same first row puts the case's terms on the same footing as the background's.
+        pool = Pool(whole.frame.iloc[:1], data.inputs.take(np.array([row])))
+        pool = Pool(pool.frame, whole.frame.take(rng.choice(whole.background, _WALKS)))
+        terms, case = measure_terms(pool, self.scorer), np.array([1])
+        scores = self.scorer.read(self.context.outputs(data))[[row]]
+        misses = terms.miss(pool.codes[case], scores), terms.miss_on_mixed(self.scorer, 200, rng)
+        if not max(misses) <= TOLERANCE:
+            return SampledSolver(self.context).decision(data, row, contrast)
+
+        people = reference(self.context.subject).people
+        people = None if people is None else people[self.background]
+        effects = [
+            stats.mean(
+                terms.column(at, case, pair) - self.terms.column(at, whole.background, pair), people
+            )
+            for at in range(len(pool.columns))
+        ]
+        real = without_rounding(np.array([effect.value for effect in effects]))
+        estimates = [e if value else ZERO for e, value in zip(effects, real, strict=True)]
+        check = self._check(terms, case, pair[None])
+        return Values(estimates, self.scorer.unit, [check], self._procedure())
+
+    def _procedure(self) -> dict[str, str]:
+        data = reference(self.context.subject)
+        return {
+            "solver": "exact: the model was tested and found to add one term for each column",
+            "background": f"{len(self.background):,} of {len(data):,} {data.split} cases",
+        }
+
+    def _check(self, terms: Terms, cases: Indices, contrasts: Indices) -> Check:
+        rng, pool = self.context.rng("check"), terms.pool
+        picked, others = rng.choice(len(cases), _WALKS), rng.choice(pool.background, _WALKS)
+        cases, contrasts = cases[picked], contrasts[picked]
+        walked = walks(pool, self.scorer, cases, others[:, None], contrasts, rng)[:, 0]
+        ours = [
+            terms.column(at, cases, contrasts) - terms.column(at, others, contrasts)
+            for at in range(len(pool.columns))
+        ]
+        error = float(np.abs(np.transpose(ours) - walked).max() / max(1, np.abs(walked).max()))
+        shown = "less than a millionth" if error < 1e-6 else wording.number(error, 2)
+        return Check(
+            name="agreement",
+            passed=error <= _GREATEST_ERROR,
+            value=round(error, 6),
+            limit=_GREATEST_ERROR,
+            message="A second calculation, which adds the columns one at a time in random orders, "
+            f"differs by {shown} of the largest value. The limit is {_GREATEST_ERROR}.",
+        )
+
+
+def additive_solver(context: Context[ShapSettings]) -> AdditiveSolver | None:
+    """Try a few rows first, so that a model with interactions is turned away cheaply."""
+    subject, settings, rng = context.subject, context.settings, context.rng("additive")
+    test, others = subject.test, reference(subject)
+    scorer = replace(natural_scorer(subject.model, context.outputs(test)), log_odds=True)
+    test_scores, other_scores = (scorer.read(context.outputs(data)) for data in (test, others))
+    width = len(input_columns(subject))
+    affordable = max(_CELLS_HELD // (width * scorer.class_count), _PROBE_ROWS[-1])
+    for probe in (*_PROBE_ROWS, None):
+        cases = sample_rows(len(test), probe or settings.cases or affordable, rng)
+        background = sample_rows(len(others), probe or settings.background or affordable, rng)
+        pool = Pool(test.inputs.take(cases), others.inputs.take(background))
+        terms = measure_terms(pool, scorer)
+        real = np.vstack([test_scores[cases], other_scores[background]])
+        if not terms.miss(pool.codes, real) <= TOLERANCE:
+            return None
+        if terms.measured_one_by_one:
+            rows = _CELLS_MEASURED // (2 * width * terms.measured_one_by_one)
+            affordable = min(affordable, max(rows, _PROBE_ROWS[-1]))
+    if not terms.miss_on_mixed(scorer, _MIXED_ROWS, rng) <= TOLERANCE:
+        return None
+    return AdditiveSolver(context, scorer, terms, cases, background)

@@ -1,0 +1,146 @@
+"""Sampled values for any table model, within a budget of model runs."""
+
+from functools import partial
+
+import numpy as np
+
+from auditkit import stats
+from auditkit.attribution.scores import Contrast, closest_contrasts, natural_scorer, repeat_check
+from auditkit.attribution.tables import Pool, reference, sample_rows
+from auditkit.plugin import Check, Context, Dataset, Estimate, Floats, Indices, batches
+from auditkit_shap.sampled import PAIRS_A_COLUMN, Sampler, walks
+from auditkit_shap.settings import ShapSettings
+from auditkit_shap.solver import Values, agreement_check, without_rounding
+
+SAMPLES = 16_000
+_DECISIONS_IN_A_SUMMARY = 8
+"""The summary's budget, counted in single decisions."""
+_ROWS_A_CASE = 8
+_LEAST_ROWS = _LEAST_CASES = 30
+_MOST_ROWS = 10_000
+_RUNS_IN_A_SHARD = 32_768
+_CASES_WALKED = 8
+_GREATEST_NOISE = 0.5
+_SOLVER = (
+    "sampled in complementary pairs by leverage, or over every coalition where that is cheaper"
+)
+
+
+class SampledSolver:
+    def __init__(self, context: Context[ShapSettings]) -> None:
+        self.context, self.settings = context, context.settings
+        self.samples = context.settings.samples or SAMPLES
+        self.reference = reference(context.subject)
+        self.scorer = natural_scorer(context.subject.model, context.outputs(context.test))
+        self.seed = int(context.rng("designs").integers(1 << 62))
+
+    def summary(self) -> Values:
+        context, test, rng = self.context, self.context.test, self.context.rng("summary")
+        rows = sample_rows(len(test), self.settings.cases or _MOST_ROWS, rng)
+        others = self._background(rng)
+        pool = Pool(test.inputs.take(rows), self.reference.inputs.take(others))
+        sampler = Sampler(pool, self.scorer, self.seed)
+        cost = sampler.runs_a_row()
+        draws = int(_DECISIONS_IN_A_SUMMARY * self.samples / cost)
+        count = self.settings.cases or max(draws // _ROWS_A_CASE, _LEAST_CASES)
+        cases = rng.permutation(pool.cases)[:count]
+        depth = int(np.clip(draws // len(cases), _ROWS_A_CASE, 64))
+        backgrounds = rng.choice(pool.background, (len(cases), depth))
+        rows = rows[cases]
+        outputs = context.outputs(test)
+        contrasts = closest_contrasts(context.subject.task, outputs.probabilities[rows])
+
+        shards = batches(len(cases), max(int(_RUNS_IN_A_SHARD / (cost * depth)), 1))
+        parts = [(cases[shard], backgrounds[shard], contrasts[shard]) for shard in shards]
+        drawn = np.concatenate(context.map(partial(_draw, sampler), parts, "SHAP values"))
+        drawn = without_rounding(drawn)
+        first = slice(_CASES_WALKED)
+        walked = walks(pool, self.scorer, cases[first], backgrounds[first], contrasts[first], rng)
+        estimates, noise = mean_sizes(drawn, None if test.people is None else test.people[rows])
+        checks = [
+            agreement_check(drawn[first], walked),
+            _precision_check(noise),
+            repeat_check(self.scorer, test, outputs, rows),
+        ]
+        procedure = {
+            "solver": _SOLVER,
+            "cases": f"{len(cases):,} of {len(test):,}",
+            "background": f"{depth} for each case, drawn from {len(others):,} of "
+            f"{len(self.reference):,} {self.reference.split} cases",
+            "model runs": f"about {round(cost * backgrounds.size, -2):,.0f}",
+        }
+        return Values(estimates, self.scorer.unit, checks, procedure)
+
+    def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
+        rng, case, pair = self.context.rng("decision"), np.array([row]), np.array([contrast])
+        others = rng.permutation(self._background(rng))
+        others = others[: max(self.samples // 8, _LEAST_ROWS)]
+        pool = Pool(data.inputs.take(case), self.reference.inputs.take(others))
+        cost = Sampler(pool, self.scorer, self.seed).runs_a_row()
+        depth = min(max(int(self.samples / cost), _LEAST_ROWS), len(others))
+        # Once the background is used up, what is left of the budget buys more coalitions.
+        pairs = PAIRS_A_COLUMN * max(self.samples / (cost * depth), 1)
+        sampler, background = (
+            Sampler(pool, self.scorer, self.seed, pairs),
+            pool.background[None, :depth],
+        )
+        drawn = without_rounding(sampler.draws(pool.cases, background, pair))
+        walked = without_rounding(walks(pool, self.scorer, pool.cases, background, pair, rng))
+
+        people = None if self.reference.people is None else self.reference.people[others[:depth]]
+        estimates = [
+            _signed_if_seen(stats.mean(column, people), seen)
+            for column, seen in zip(drawn[0].T, walked[0].any(axis=0), strict=True)
+        ]
+        size = np.square(drawn.mean(axis=1)).sum()
+        noise = np.sqrt(drawn.var(axis=1, ddof=1).sum() / depth / size) if size else 0.0
+        checks = [
+            agreement_check(drawn, walked),
+            _precision_check(float(noise)),
+            repeat_check(self.scorer, data, self.context.outputs(data), case),
+        ]
+        background_used = f"{depth:,} of {len(self.reference):,} {self.reference.split} cases"
+        procedure = {"solver": _SOLVER, "background": background_used}
+        return Values(estimates, self.scorer.unit, checks, procedure)
+
+    def _background(self, rng: np.random.Generator) -> Indices:
+        return sample_rows(len(self.reference), self.settings.background or _MOST_ROWS, rng)
+
+
+def mean_sizes(drawn: Floats, people: Indices | None) -> tuple[list[Estimate], float]:
+    """Each column's mean absolute value from noisy draws, and the share that is noise.
+
+    Noise inflates the size of a mean. Giving each draw the sign of the other draws deflates it
+    about as much. The estimate lies midway, and the interval spans both.
+    """
+    totals = drawn.sum(axis=1, keepdims=True)
+    upper = np.abs(drawn.mean(axis=1))
+    lower = np.minimum((drawn * np.sign(totals - drawn)).mean(axis=1), upper)
+    estimates = []
+    for below, above in zip(lower.T, upper.T, strict=True):
+        least, most = stats.mean(below, people), stats.mean(above, people)
+        value = max((least.value + most.value) / 2, 0.0)
+        estimates.append(Estimate(value=value, low=least.low, high=most.high))
+    return estimates, float((upper - lower).sum() / (2 * upper.sum())) if upper.any() else 0.0
+
+
+def _draw(sampler: Sampler, shard: tuple[Indices, Indices, Indices]) -> Floats:
+    return sampler.draws(*shard)
+
+
+def _signed_if_seen(effect: Estimate, seen: bool) -> Estimate:
+    """A column that never moved the score by itself may not be given as a reason by chance."""
+    if seen or effect.low is None or effect.high is None:
+        return effect
+    return Estimate(value=effect.value, low=min(effect.low, 0), high=max(effect.high, 0))
+
+
+def _precision_check(noise: float) -> Check:
+    return Check(
+        name="precision",
+        passed=noise <= _GREATEST_NOISE,
+        value=noise,
+        limit=_GREATEST_NOISE,
+        message=f"Sampling noise is {noise:.0%} of the size of the values. "
+        f"The limit is {_GREATEST_NOISE:.0%}.",
+    )
