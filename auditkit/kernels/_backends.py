@@ -22,7 +22,8 @@ def _torch_thread_launcher() -> int:
 
 _TWIN = "torch"
 _RUNNERS = {runner.name: runner for runner in _cpu.runners(_torch_thread_launcher())}
-_chosen = ContextVar("backend", default=next(iter(_RUNNERS)))
+_FASTEST = next(iter(_RUNNERS))
+_chosen = ContextVar("backend", default=_FASTEST)
 
 
 def available_backends() -> list[str]:

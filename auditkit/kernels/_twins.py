@@ -17,7 +17,7 @@ def _distances(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _blocks(rows: Tensor, row_size: int) -> tuple[Tensor, ...]:
-    return rows.split(max(1, _BLOCK_ELEMENTS // max(1, row_size)))
+    return torch.split(rows, max(1, _BLOCK_ELEMENTS // max(1, row_size)))
 
 
 def _differences(patches: Tensor, prototypes: Tensor, winners: Tensor) -> Tensor:

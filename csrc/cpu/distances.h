@@ -2,6 +2,8 @@
 // out nearly every patch, and direct distances decide between the rest.
 #pragma once
 
+#include <functional>
+
 #include "points.h"
 
 namespace auditkit::AUDITKIT_TARGET {
@@ -98,12 +100,7 @@ class Screen {
     const Index rows = rows_.count, width = frame_.width;
     const auto scores = [&](Index row) { return half_norms[row] - load(dots + row * kPanel<T>); };
 
-    Vector<T> lowest = scores(rows - 1), other_lowest = lowest;
-    for (Index row = 0; row + 1 < rows; row += 2) {
-      lowest = lesser(scores(row), lowest);
-      other_lowest = lesser(scores(row + 1), other_lowest);
-    }
-    lowest = lesser(lowest, other_lowest);
+    const Vector<T> lowest = fold(rows, splat(Limits<T>::infinity()), scores, lesser<Vector<T>>);
 
     // Wherever a score might overflow or be NaN, so does the error, and no row is ruled out.
     const Vector<T> size = (load<T>(columns_.half_norms + first) + rows_.largest_half_norm) * 8;
@@ -115,9 +112,10 @@ class Screen {
 
     // One sum holds the number of survivors above kOne, and a lone survivor's row below it.
     constexpr IntegerLike<T> kOne = 1 << 16;
-    Integers<T> survivors{}, mark = survivors + kOne;
-    for (Index row = 0; row < rows; ++row, mark += 1)
-      survivors = scores(row) > limit ? survivors : survivors + mark;
+    const auto mark = [&](Index row) {
+      return scores(row) > limit ? Integers<T>{} : splat<IntegerLike<T>>(kOne + row);
+    };
+    const Integers<T> survivors = fold(rows, Integers<T>{}, mark, std::plus());
 
     for (Index lane = 0; lane < std::min(kLanes<T>, columns_.count - first); ++lane) {
       const Contest<T> contest{patches, prototypes_ + (first + lane) * width, width};

@@ -1,6 +1,6 @@
 // Hessian-vector products of a linear head, in one pass over the features.
 //
-// Softmax ignores a shift common to all logits. So the last class is subtracted from the others
+// Softmax ignores a shift common to all logits. So the last class can be subtracted from the others
 // and left out, and its product is minus the sum of theirs. A "direction" is one of the remaining
 // classes of one vector, numbered class by class.
 #pragma once
@@ -62,16 +62,17 @@ class HeadSums {
         logits_(kHeadRows * logit_stride_) {}
 
   void compute(Index start, Index count) {
+    std::fill_n(+sums, directions_.count * stride, T{0});
     for (Index done = 0; done < count; done += kHeadRows) {
       const Index rows = std::min(kHeadRows, count - done);
       copy_features(start + done, rows);
-      project(rows);
+      project(rows, head_.features + (start + done + rows) * head_.width);
       for (Index row = 0; row < rows; ++row)
         curve(start + done + row, logits_ + row * logit_stride_);
       for (Index first = 0; first < directions_.width; first += kPanel<T>)
-        multiply<T>({logits_, 1, logit_stride_, features_ + first, stride, sums + first, stride,
-                     rows, done > 0},
-                    directions_.count, directions_.width - first);
+        multiply<T, true>(
+            {logits_, 1, logit_stride_, features_ + first, stride, sums + first, stride, rows},
+            directions_.count, directions_.width - first);
     }
   }
 
@@ -87,12 +88,12 @@ class HeadSums {
   }
 
   // How each direction changes each case's logit.
-  void project(Index rows) {
+  void project(Index rows, const T* upcoming) {
     const Index width = directions_.width, count = directions_.count;
     if (!directions_.few) {
       for (Index first = 0; first < count; first += kPanel<T>)
         multiply<T>({features_, stride, 1, directions_.values + first * width, kPanel<T>,
-                     logits_ + first, logit_stride_, width},
+                     logits_ + first, logit_stride_, width, upcoming},
                     rows, count - first);
       return;
     }

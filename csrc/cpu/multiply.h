@@ -16,7 +16,7 @@ constexpr Index padded_stride(Index width) {
   return (divide_up(width, kLanes<T>) | 1) * kLanes<T>;
 }
 
-// out = left · right, or out += left · right. Rows of right and out are padded to whole vectors.
+// out = left · right. Rows of right and out are padded to whole vectors.
 template <class T>
 struct Product {
   const T* left;
@@ -26,14 +26,17 @@ struct Product {
   T* out;
   Index out_stride;
   Index depth;
-  bool accumulate = false;
+  // Dense rows as many as left's, which come next: they are fetched while the arithmetic runs.
+  const T* upcoming = left;
 };
 
-template <class T, int Rows, int Vectors>
+template <class T, bool Accumulate, int Rows, int Vectors>
 void multiply_tile(const Product<T>& product, Index first_row) {
   const Index row_step = product.left_row_step, out_stride = product.out_stride;
   const T* left = product.left + first_row * row_step;
   const T* right = product.right;
+  // An integer, because it may pass the end of the array.
+  auto upcoming = std::uintptr_t(product.upcoming) + first_row * product.depth * sizeof(T);
   Vector<T> sums[Rows][Vectors] = {};
   for (Index step = product.depth; step > 0; --step) {
     Vector<T> columns[Vectors];
@@ -45,35 +48,36 @@ void multiply_tile(const Product<T>& product, Index first_row) {
       AUDITKIT_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[row][v] += factor * columns[v];
     }
+    __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
+    upcoming += Rows * sizeof(T);
     left += product.left_depth_step;
     right += product.right_stride;
   }
   T* out = product.out + first_row * out_stride;
-  const bool accumulate = product.accumulate;
   AUDITKIT_UNROLL
-  for (int row = 0; row < Rows; ++row) {
+  for (int row = 0; row < Rows; ++row, out += out_stride) {
     AUDITKIT_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      T* target = out + row * out_stride + v * kLanes<T>;
-      store(target, accumulate ? load(target) + sums[row][v] : sums[row][v]);
+      if constexpr (Accumulate) sums[row][v] += load(out + v * kLanes<T>);
+      store(out + v * kLanes<T>, sums[row][v]);
     }
   }
 }
 
-template <class T, int Rows, int Vectors>
+template <class T, bool Accumulate, int Rows, int Vectors>
 void multiply_rows(const Product<T>& product, Index row, Index end) {
-  for (; row + Rows <= end; row += Rows) multiply_tile<T, Rows, Vectors>(product, row);
+  for (; row + Rows <= end; row += Rows) multiply_tile<T, Accumulate, Rows, Vectors>(product, row);
   if constexpr (Rows > 1)
-    if (row < end) multiply_rows<T, Rows - 1, Vectors>(product, row, end);
+    if (row < end) multiply_rows<T, Accumulate, Rows - 1, Vectors>(product, row, end);
 }
 
-// Multiplies `rows` rows by at most a panel of columns.
-template <class T, int Vectors = kPanelVectors>
+// Multiplies `rows` rows by at most a panel of columns. Accumulate adds to what out holds.
+template <class T, bool Accumulate = false, int Vectors = kPanelVectors>
 void multiply(const Product<T>& product, Index rows, Index columns) {
   if constexpr (Vectors > 1)
     if (columns <= (Vectors - 1) * kLanes<T>)
-      return multiply<T, Vectors - 1>(product, rows, columns);
-  multiply_rows<T, Vectors == kPanelVectors ? 6 : 8, Vectors>(product, 0, rows);
+      return multiply<T, Accumulate, Vectors - 1>(product, rows, columns);
+  multiply_rows<T, Accumulate, Vectors == kPanelVectors ? 6 : 8, Vectors>(product, 0, rows);
 }
 
 }  // namespace auditkit::AUDITKIT_TARGET

@@ -81,6 +81,7 @@ struct Rows {
   const Index stride;
   Buffer<T> values, half_norms;
   Index count = 0;
+  const T* upcoming = nullptr;
   T largest_half_norm = 0;  // Infinite if any is NaN.
 
   Rows(Index capacity, Index width)
@@ -88,6 +89,7 @@ struct Rows {
 
   void fill(const Frame<T>& frame, const T* points, Index point_count) {
     count = point_count;
+    upcoming = points + point_count * frame.width;
     T largest = 0;
     for (Index row = 0; row < point_count; ++row) {
       const T* point = points + row * frame.width;
@@ -144,8 +146,8 @@ struct Columns {
 
   // Writes dots[rows.count, kPanel] for the panel that starts at column `first`.
   void dot(const Rows<T>& rows, Index first, T* dots) const {
-    const Product<T> product{rows.values, rows.stride, 1,         values + first * depth,
-                             kPanel<T>,   dots,        kPanel<T>, width};
+    const Product<T> product{rows.values, rows.stride, 1,     values + first * depth, kPanel<T>,
+                             dots,        kPanel<T>,   width, rows.upcoming};
     multiply(product, rows.count, count - first);
   }
 };

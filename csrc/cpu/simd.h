@@ -90,11 +90,24 @@ AUDITKIT_INLINE V lesser(V left, V right) {
   return left < right ? left : right;
 }
 
+// Combines term(0) to term(count − 1), in a tree so that few steps wait for the one before.
+template <class V, class Term, class Combine>
+AUDITKIT_INLINE V fold(Index count, V total, Term term, Combine combine) {
+  Index at = 0;
+  for (; at + 4 <= count; at += 4)
+    total = combine(combine(combine(term(at), term(at + 1)), combine(term(at + 2), term(at + 3))),
+                    total);
+  for (; at < count; ++at) total = combine(term(at), total);
+  return total;
+}
+
 template <class V>
 AUDITKIT_INLINE auto sum_lanes(V values) {
   using T = std::decay_t<decltype(values[0])>;
   if constexpr (sizeof(V) == 2 * sizeof(T)) {
     return T(values[0] + values[1]);
+  } else if constexpr (sizeof(V) == 16) {  // Halving further would compile to a slow haddps.
+    return T((values[0] + values[2]) + (values[1] + values[3]));
   } else {
     typename VectorOf<T, sizeof(V) / 2>::type halves[2];
     std::memcpy(halves, &values, sizeof values);
