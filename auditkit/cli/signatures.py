@@ -2,8 +2,10 @@
 
 import os
 import sys
+from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -20,6 +22,19 @@ TimestampTrust = Annotated[
     list[Path] | None,
     typer.Option(metavar="C.pem", help="A certificate trusted for timestamps alone. Repeatable."),
 ]
+RevocationLists = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A CA's revocation list. Repeatable.")
+]
+
+
+class Role(StrEnum):
+    reviewer = "reviewer"
+    approver = "approver"
+
+
+class Decision(StrEnum):
+    approve = "approve"
+    reject = "reject"
 
 
 def keygen(
@@ -29,7 +44,7 @@ def keygen(
     """Make a signing key, and its certificate K.pem for whoever verifies."""
     from auditkit.signing import generate_key
     from auditkit.signing.certificates import fingerprint, read_certificates
-    from auditkit.signing.keys import PASSWORD_VARIABLE
+    from auditkit.signing.passwords import PASSWORD_VARIABLE
 
     password = os.environ.get(PASSWORD_VARIABLE)
     if password is None and sys.stdin.isatty():
@@ -49,6 +64,50 @@ def keygen(
         _say(f"The key is not encrypted. To encrypt a new key, set {PASSWORD_VARIABLE}.")
 
 
+def sign(
+    dossier: Annotated[Path, typer.Argument(help="The dossier's folder.")],
+    role: Annotated[Role, typer.Option(help="The reviewer signs first, then the approver.")],
+    key: Annotated[
+        Path, typer.Option(metavar="K.p12", help="A PKCS#12 or PEM key, or a pkcs11: URI.")
+    ],
+    decision: Annotated[Decision, typer.Option(help="Nothing can follow a rejection.")],
+    trust: Trust = None,
+    comment: Annotated[
+        str, typer.Option(help="Signed and shown. Needed to approve a verdict other than pass.")
+    ] = "",
+    valid_until: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="The approval's last day, in UTC."),
+    ] = None,
+    timestamp_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="An RFC 3161 timestamp authority.")
+    ] = None,
+    timestamp_trust: TimestampTrust = None,
+    crl: RevocationLists = None,
+) -> None:
+    """Verify a dossier, then add a reviewer's or an approver's decision to it."""
+    from auditkit import signing
+
+    trusted = _named(trust, {})
+    try:
+        result = signing.sign(
+            dossier,
+            role.value,
+            open_key(key),
+            decision.value,
+            trusted,
+            comment=comment,
+            valid_until=valid_until.date() if valid_until else None,
+            timestamp_url=timestamp_url,
+            timestamp_trust=timestamp_trust or [],
+            crls=crl or [],
+        )
+    except signing.NotVerified as error:
+        _fail(f"{dossier} did not pass verification, and was not signed.", error.verification)
+    _say(f"Signed:   {dossier}, as {role.value}")
+    _show(result)
+
+
 def verify(
     dossier: Annotated[Path, typer.Argument(help="A dossier's folder, or its PDF alone.")],
     trust: Trust = None,
@@ -62,29 +121,32 @@ def verify(
         ),
     ] = None,
     timestamp_trust: TimestampTrust = None,
+    crl: RevocationLists = None,
 ) -> None:
     """Check that a dossier is intact and who signed it. Exits 0 only if it is, and is trusted."""
     from auditkit import signing
 
     required = _requirements(require or [])
     result = signing.verify(
-        dossier, _named(trust, required), model, required, timestamp_trust=timestamp_trust or []
+        dossier,
+        _named(trust, required),
+        model,
+        required,
+        timestamp_trust=timestamp_trust or [],
+        crls=crl or [],
     )
-    _stop_if_failed(dossier, result)
-    assert result.manifest is not None
+    if not result.ok:
+        _fail(f"{dossier} did not pass verification.", result)
     _say(f"Verified: {dossier} is intact, and its signers are trusted.")
-    _say(f"System:   {result.manifest.system}")
-    _say(f"Verdict:  {result.manifest.verdict}")
     if model:
         _say(f"Model:    {model} is the audited one")
-    for signature in result.signatures:
-        _show_signature(signature)
-    _show_notes(result)
+    _show(result)
 
 
 def open_key(path: Path) -> "Key":
     """Load a key with the password from the environment, or else from a prompt."""
-    from auditkit.signing.keys import PASSWORD_VARIABLE, PasswordError, load_key
+    from auditkit.signing import load_key
+    from auditkit.signing.passwords import PASSWORD_VARIABLE, PasswordError
 
     password = os.environ.get(PASSWORD_VARIABLE)
     try:
@@ -113,14 +175,21 @@ def _requirements(options: list[str]) -> dict[str, Path]:
     return required
 
 
-def _stop_if_failed(dossier: Path, result: "Verification") -> None:
-    if result.ok:
-        return
-    _say(f"FAILED: {dossier} did not pass verification.")
+def _fail(headline: str, result: "Verification") -> NoReturn:
+    _say(f"FAILED: {headline}")
     for problem in result.problems:
         _say(f"  {problem}")
     _show_notes(result)
     raise typer.Exit(1)
+
+
+def _show(result: "Verification") -> None:
+    assert result.manifest is not None
+    _say(f"System:   {result.manifest.system}")
+    _say(f"Verdict:  {result.manifest.verdict}")
+    for signature in result.signatures:
+        _show_signature(signature)
+    _show_notes(result)
 
 
 def _show_signature(signature: "Signature") -> None:

@@ -7,10 +7,12 @@ with warnings.catch_warnings():
     # pyHanko imports DSA, which cryptography deprecates and auditkit never accepts.
     warnings.filterwarnings("ignore", message="DSA is deprecated")
     from auditkit.signing.files import list_files
-    from auditkit.signing.keys import Key, PasswordError, load_key
+    from auditkit.signing.keys import Key, load_key
     from auditkit.signing.new_keys import PersonalKey, generate_key, personal_key
     from auditkit.signing.pades import FieldBox, sign_as_author
+    from auditkit.signing.passwords import PasswordError
     from auditkit.signing.report import Verification
+    from auditkit.signing.sign_off import NotVerified, sign
     from auditkit.signing.statement import ROLES, Signature
     from auditkit.signing.verification import verify
 
@@ -22,6 +24,7 @@ __all__ = [
     "ROLES",
     "FieldBox",
     "Key",
+    "NotVerified",
     "PasswordError",
     "PersonalKey",
     "Signature",
@@ -30,6 +33,7 @@ __all__ = [
     "list_files",
     "load_key",
     "personal_key",
+    "sign",
     "sign_as_author",
     "verify",
 ]

@@ -7,10 +7,15 @@ from pathlib import Path
 from asn1crypto import pem
 from asn1crypto.x509 import Certificate, Name
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 
 from auditkit.errors import InputError
 
 CURVES = ("secp256r1", "secp384r1", "secp521r1")
+
+
+class Untrusted(Exception):
+    """The message ends a sentence that starts with a certificate."""
 
 
 def read_file(path: Path, what: str) -> bytes:
@@ -75,7 +80,17 @@ def fingerprint(certificate: Certificate) -> str:
 
 
 def is_self_signed(certificate: Certificate) -> bool:
-    return bool(certificate.self_signed != "no")
+    return issued(certificate, certificate)
+
+
+def issued(issuer: Certificate, certificate: Certificate) -> bool:
+    """Whether `issuer` signed `certificate`, leaving aside whether it was allowed to."""
+    try:
+        child = x509.load_der_x509_certificate(certificate.dump())
+        child.verify_directly_issued_by(x509.load_der_x509_certificate(issuer.dump()))
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+        return False
+    return True
 
 
 def out_of_date(certificate: Certificate, moment: datetime) -> str | None:

@@ -16,20 +16,9 @@ from pyhanko_certvalidator.registry import SimpleCertificateStore
 
 from auditkit.errors import InputError
 from auditkit.signing import certificates
+from auditkit.signing.passwords import PasswordError
 from auditkit.signing.statement import now
-
-PASSWORD_VARIABLE = "AUDITKIT_KEY_PASSWORD"
-
-
-class PasswordError(InputError):
-    """The key's password is missing or wrong."""
-
-    def __init__(self, key: object, password: str | None) -> None:
-        super().__init__(
-            f"wrong password for the key {key}"
-            if password
-            else f"the key {key} needs a password: set {PASSWORD_VARIABLE}"
-        )
+from auditkit.signing.tokens import TOKEN_SCHEME, token_signer
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,9 +48,12 @@ class Key:
         return certificates.fingerprint(self.certificate)
 
 
-def load_key(path: Path, password: str | None = None) -> Key:
-    """Load a PKCS#12 or PEM key, and refuse one whose signature could not be verified today."""
-    key = Key(_file_signer(Path(path), password))
+def load_key(path: Path | str, password: str | None = None) -> Key:
+    """Load a PKCS#12 or PEM file, or a `pkcs11:` URI. Refuse a key that cannot sign today."""
+    if str(path).startswith(TOKEN_SCHEME):
+        key = Key(token_signer(str(path), password))
+    else:
+        key = Key(_file_signer(Path(path), password))
     fault = certificates.out_of_date(key.certificate, now())
     if fault := fault or certificates.unfit_to_sign(key.certificate):
         raise InputError(f"the certificate of the key {path} {fault}")

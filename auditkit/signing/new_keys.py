@@ -17,7 +17,8 @@ from platformdirs import user_config_path
 
 from auditkit.errors import InputError
 from auditkit.signing.certificates import unusable_name
-from auditkit.signing.keys import PASSWORD_VARIABLE, Key, load_key
+from auditkit.signing.keys import Key, load_key
+from auditkit.signing.passwords import PASSWORD_VARIABLE
 from auditkit.signing.statement import now
 
 LIFETIME = timedelta(days=7305)

@@ -11,7 +11,6 @@ from itertools import pairwise
 from asn1crypto import parser
 from asn1crypto.x509 import Certificate
 from pyhanko.pdf_utils.reader import PdfFileReader
-from pyhanko.sign import diff_analysis as diff
 from pyhanko.sign.validation import EmbeddedPdfSignature, SignatureCoverageLevel
 from pyhanko.sign.validation.generic_cms import validate_sig_integrity
 
@@ -19,25 +18,9 @@ from auditkit.errors import first_line
 from auditkit.evidence.base import FORMAT_VERSION
 from auditkit.evidence.manifest import MANIFEST_FILE, Manifest
 from auditkit.signing.envelope import envelope_digest
+from auditkit.signing.revisions import only_signs
 from auditkit.signing.statement import ROLES, STATEMENT_KEY, Signature, Statement
 from auditkit.signing.timestamps import STRONG_DIGESTS, Timestamp, read_timestamp
-
-# Stricter than pyHanko's default, under which a later signer may add a field over any page.
-_ONLY_SIGNING = diff.StandardDiffPolicy(
-    global_rules=[
-        rule.as_qualified(diff.ModificationLevel.LTA_UPDATES)
-        for rule in (diff.DocInfoRule(), diff.MetadataUpdateRule(), diff.XrefStreamRule())
-    ],
-    form_rule=diff.FormUpdatingRule(
-        field_rules=[
-            diff.SigFieldModificationRule(
-                allow_in_place_appearance_stream_changes=False,
-                always_modifiable=set(),
-                value_update_keys={"/AP", "/V"},
-            )
-        ]
-    ),
-)
 
 
 class NotIntact(Exception):
@@ -82,7 +65,11 @@ def read_signed_pdf(pdf: bytes) -> SignedPdf:
     # Step 3: whatever follows a signature is the next signature, and nothing else.
     with _damage_to("a later revision"):
         for earlier, later in pairwise(embedded):
-            _check_revision(reader, earlier, later)
+            if later.signed_revision != earlier.signed_revision + 1 or not only_signs(later):
+                raise NotIntact(
+                    f"changed between the {earlier.field_name}'s signature "
+                    f"and the {later.field_name}'s"
+                )
         if embedded[-1].evaluate_signature_coverage() != SignatureCoverageLevel.ENTIRE_FILE:
             raise NotIntact(f"changed or added to after the {embedded[-1].field_name} signed")
     return SignedPdf(manifest, manifest_bytes, signatures)
@@ -153,22 +140,3 @@ def _check_signature(pdf: bytes, embedded: EmbeddedPdfSignature) -> IntactSignat
     signature = Signature(statement, certificate, time.astimezone(UTC))
     timestamp = read_timestamp(embedded.signer_info)
     return IntactSignature(signature, embedded.other_embedded_certs, timestamp)
-
-
-def _check_revision(
-    reader: PdfFileReader, earlier: EmbeddedPdfSignature, later: EmbeddedPdfSignature
-) -> None:
-    fault = NotIntact(
-        f"changed between the {earlier.field_name}'s signature and the {later.field_name}'s"
-    )
-    if later.signed_revision != earlier.signed_revision + 1:
-        raise fault
-    try:
-        changes = _ONLY_SIGNING.apply(
-            reader.get_historical_resolver(earlier.signed_revision),
-            reader.get_historical_resolver(later.signed_revision),
-        )
-    except diff.SuspiciousModification as error:
-        raise fault from error
-    if changes.changed_form_fields != {later.field_name}:
-        raise fault

@@ -94,7 +94,11 @@ def broken_rule(earlier: Sequence[Signature], new: Signature, verdict: Verdict) 
         return "the reviewer and the approver each give a decision, and the author gives none"
     if statement.valid_until and statement.decision != "approve":
         return "only an approval can have an expiry date"
-    if statement.decision == "approve" and verdict != "pass" and not statement.comment.strip():
+    if (
+        statement.decision == "approve"
+        and verdict != "pass"
+        and not any(map(str.isalnum, statement.comment))
+    ):
         return f"the verdict is {verdict!r}, so an approval needs a comment that gives the reason"
     return None
 

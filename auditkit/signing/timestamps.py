@@ -33,10 +33,8 @@ class Authority(HTTPTimeStamper):
     async def async_timestamp(self, message_digest: bytes, md_algorithm: str) -> cms.ContentInfo:
         try:
             token = await super().async_timestamp(message_digest, md_algorithm)
-            # The envelope's digest needs DER, and some authorities leave lengths open.
-            token = cms.ContentInfo.load(token.dump())
             read_token(token["content"], message_digest)
-        except (OSError, ValueError, TypeError, KeyError) as error:
+        except Exception as error:  # the network, or any of the ways to misparse an answer
             cause = first_line(error.__cause__ or error)
             raise InputError(f"no usable timestamp from {self.url}: {cause}") from error
         return token

@@ -13,17 +13,21 @@ from pyhanko_certvalidator.errors import (
     ValidationError,
 )
 
-from auditkit.errors import first_line
-from auditkit.signing.certificates import fingerprint, name_of, out_of_date, unfit_to_sign
+from auditkit.errors import first_line, listing
+from auditkit.signing.certificates import (
+    Untrusted,
+    common_name,
+    fingerprint,
+    name_of,
+    out_of_date,
+    unfit_to_sign,
+)
 from auditkit.signing.report import Verification
+from auditkit.signing.revocation import RevocationList, check_revocation
 from auditkit.signing.signed_pdf import IntactSignature
 from auditkit.signing.statement import Signature, now
 from auditkit.signing.tasks import finish
 from auditkit.signing.timestamps import Timestamp
-
-
-class Untrusted(Exception):
-    """The message ends a sentence that starts with a certificate."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Trust:
     signers: Sequence[Certificate]
     authorities: Sequence[Certificate] = ()
     """Trusted for timestamps alone."""
+    revocations: Sequence[RevocationList] = ()
 
     def check(self, intact: IntactSignature, file: str, report: Verification) -> Signature:
         """Return the signature, dated by its timestamp if that is trusted."""
@@ -48,7 +53,19 @@ class Trust:
         # A signer's own clock proves nothing: a stolen, expired key could claim any date.
         moment = signature.time if signature.timestamped else now()
         try:
-            _path(signature.certificate, intact.chain, self.signers, moment)
+            _check_path(signature.certificate, intact.chain, self.signers, moment)
+            known = [*self.signers, *intact.chain]
+            unchecked = check_revocation(signature.certificate, known, self.revocations)
+            # Whoever names revocation lists means every signer to be checked.
+            if self.revocations and signature.certificate in unchecked:
+                issuer = common_name(signature.certificate.issuer)
+                raise Untrusted(
+                    f"is covered by none of the revocation lists: name the list and the "
+                    f"certificate of {issuer!r}"
+                )
+            if unchecked:
+                names = listing(map(name_of, unchecked))
+                report.notes.append(f"{file}: revocation was not checked for {names}")
         except Untrusted as fault:
             report.problems.append(f"{owner} {fault}")
         return signature
@@ -57,39 +74,37 @@ class Trust:
         purposes = timestamp.certificate.extended_key_usage_value
         if purposes is None or "time_stamping" not in purposes.native:
             raise Untrusted("was not issued for timestamps")
-        _path(timestamp.certificate, timestamp.chain, [*self.signers, *self.authorities], now())
+        trusted = [*self.signers, *self.authorities]
+        _check_path(timestamp.certificate, timestamp.chain, trusted, now())
+        check_revocation(timestamp.certificate, [*trusted, *timestamp.chain], self.revocations)
 
 
-def _path(
+def _check_path(
     certificate: Certificate,
     chain: Sequence[Certificate],
     trusted: Sequence[Certificate],
     moment: datetime,
-) -> list[Certificate]:
-    """The certificates from a trusted one down to this one."""
-    if fingerprint(certificate) in map(fingerprint, trusted):
-        path = [certificate]
-    else:
-        path = _path_from_ca(certificate, chain, trusted, moment)
+) -> None:
+    if fingerprint(certificate) not in map(fingerprint, trusted):
+        root = _trusted_root(certificate, chain, trusted, moment)
+        if fault := out_of_date(root, moment):
+            raise Untrusted(f"rests on {name_of(root)!r}, which {fault}")
     if fault := out_of_date(certificate, moment) or unfit_to_sign(certificate):
         raise Untrusted(fault)
-    if fault := out_of_date(path[0], moment):
-        raise Untrusted(f"rests on {name_of(path[0])!r}, which {fault}")
-    return path
 
 
-def _path_from_ca(
+def _trusted_root(
     certificate: Certificate,
     chain: Sequence[Certificate],
     trusted: Sequence[Certificate],
     moment: datetime,
-) -> list[Certificate]:
+) -> Certificate:
     # Path validation lets any root issue certificates. Trusting a person must not go that far.
     roots = [root for root in trusted if root.ca]
     context = ValidationContext(trust_roots=roots, moment=moment, allow_fetching=False)
     validator = CertificateValidator(certificate, chain, validation_context=context)
     try:
-        return list(finish(validator.async_validate_path()).iter_certs(include_root=True))
+        return next(finish(validator.async_validate_path()).iter_certs(include_root=True))
     except (PathError, ValidationError) as error:
         if isinstance(error, PathBuildingError | InvalidCertificateError):
             raise Untrusted(f"is not trusted; its SHA-256 is {fingerprint(certificate)}") from error

@@ -10,6 +10,7 @@ from auditkit.evidence.manifest import PDF_FILE
 from auditkit.signing import files
 from auditkit.signing.certificates import fingerprint, name_of, read_certificates
 from auditkit.signing.report import Verification
+from auditkit.signing.revocation import read_revocation_lists
 from auditkit.signing.signed_pdf import NotIntact, read_signed_pdf
 from auditkit.signing.statement import ROLES, Signature, broken_rule
 from auditkit.signing.trust import Trust
@@ -22,14 +23,16 @@ def verify(
     require: Mapping[str, Path] | None = None,
     *,
     timestamp_trust: Sequence[Path] = (),
+    crls: Sequence[Path] = (),
 ) -> Verification:
     """Check a dossier's folder, or its PDF alone.
 
     `trust` names the certificates of signers or of their CAs. `model` must be the audited file or
     folder. `require` names, by role, the very certificate that must have approved.
+    `timestamp_trust` is trusted for timestamps alone, and `crls` are revocation lists.
     A fault in the dossier is a problem in the result; a fault in these arguments is an InputError.
     """
-    return read_and_verify(path, trust, model, require, timestamp_trust)[1]
+    return read_and_verify(path, trust, model, require, timestamp_trust, crls)[1]
 
 
 def read_and_verify(
@@ -38,11 +41,16 @@ def read_and_verify(
     model: Path | None,
     require: Mapping[str, Path] | None,
     timestamp_trust: Sequence[Path],
+    crls: Sequence[Path],
 ) -> tuple[bytes, Verification]:
     """Also return the PDF, so that a sign-off covers the very bytes that were verified."""
     path, model = Path(path), Path(model) if model else None
     required = {role: _required(role, Path(file)) for role, file in (require or {}).items()}
-    trusted = Trust([*_certificates(trust), *required.values()], _certificates(timestamp_trust))
+    trusted = Trust(
+        signers=[*_certificates(trust), *required.values()],
+        authorities=_certificates(timestamp_trust),
+        revocations=[found for file in crls for found in read_revocation_lists(Path(file))],
+    )
     if not trusted.signers:
         raise InputError("name at least one certificate to trust")
     report, pdf = Verification(), b""
@@ -79,7 +87,7 @@ def _run_steps(
         report.problems.append(f"{file}: {fault}")
         return
 
-    # Step 4: a certificate that the caller named vouches for every signer.
+    # Step 4: a certificate that the caller named vouches for every signer, and none is revoked.
     signatures = [trust.check(signature, file, report) for signature in signed.signatures]
     if not report.problems:
         report.manifest, report.signatures = signed.manifest, signatures
