@@ -32,6 +32,8 @@ class Preprocess(Record):
     resize: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """The shorter side, or height and width."""
     crop: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    crop_rounding: Literal["even", "down"] = "even"
+    """Where a crop starts when its margin is odd: torchvision and timm round to even."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     channels: Literal[1, 3] = 3
     mean: list[float] = [0.0]
@@ -111,6 +113,13 @@ class PolicySpec(Record):
     min_methods: int = Field(default=3, ge=0)
 
 
+class DossierSpec(Record):
+    clauses: list[str] = ["eu-ai-act"]
+    statements: str | None = None
+    logo: str | None = None
+    templates: str | None = None
+
+
 class Config(Record):
     system: SystemSpec
     model: ModelSpec = Field(default_factory=ModelSpec)
@@ -118,6 +127,7 @@ class Config(Record):
     methods: dict[str, dict[str, Any]] = {}
     rules: list[Rule] = []
     run: RunSpec = Field(default_factory=RunSpec)
+    dossier: DossierSpec = Field(default_factory=DossierSpec)
     vocabulary: Vocabulary = Field(default_factory=Vocabulary)
     policy: PolicySpec = Field(default_factory=PolicySpec)
 

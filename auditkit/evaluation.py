@@ -1,30 +1,21 @@
 """From an audit file to evidence and a verdict, in memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from os import PathLike
-from pathlib import Path
-from typing import Any
 
-from auditkit.config import Config, parse, read_config
-from auditkit.engine.loading import Loaders
-from auditkit.engine.plan import Plan, make_plan
 from auditkit.engine.progress import Progress
-from auditkit.engine.registry import discover
 from auditkit.engine.runner import Gathered, gather
+from auditkit.engine.workbench import AuditFile, Setup, load, set_up
 from auditkit.evidence.judgement import Judgement
 from auditkit.evidence.manifest import Verdict
 from auditkit.evidence.records import Evidence
 from auditkit.policy.verdict import judge
 from auditkit.subject.subject import Subject
 
-AuditFile = str | PathLike[str] | Mapping[str, Any]
-
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    config: Config
-    plan: Plan
+    setup: Setup
     subject: Subject
     gathered: Gathered
     judgement: Judgement
@@ -39,7 +30,7 @@ class Audit:
 
 
 def evaluate(
-    config: AuditFile,
+    audit_file: AuditFile,
     *,
     model: object = None,
     train: object = None,
@@ -47,25 +38,20 @@ def evaluate(
     plugins: Iterable[object] = (),
     progress: Progress | None = None,
 ) -> Audit:
-    """Gather the evidence and judge it, without writing anything.
+    """Gather the evidence and judge it, without writing a dossier.
 
-    `config` is the path of an ``audit.toml``, or the same content as a dictionary, whose paths
+    `audit_file` is the path of an ``audit.toml``, or the same content as a dictionary, whose paths
     are then relative to the working directory. `model`, `train` and `test` replace the files that
     it names. `plugins` are objects or modules with hooks, besides the installed ones.
     """
-    progress = progress or Progress()
-    if isinstance(config, Mapping):
-        settings, folder = parse(Config, config), Path()
-    else:
-        settings, folder = read_config(Path(config)), Path(config).parent
+    return conduct(set_up(audit_file, plugins), progress or Progress(), model, train, test)
+
+
+def conduct(setup: Setup, progress: Progress, model: object, train: object, test: object) -> Audit:
     with progress.stage("Loading the model and data"):
-        registry = discover(plugins)
-        plan = make_plan(settings, registry)
-        given = {
-            name: data for name, data in [("train", train), ("test", test)] if data is not None
-        }
-        loaders = Loaders(registry, settings, folder, given)
-        subject = loaders.subject(model)
-    gathered = gather(plan, subject, loaders, progress)
-    judgement = judge(gathered.evidence, settings.rules, plan.required, settings.policy.min_methods)
-    return Audit(settings, plan, subject, gathered, judgement)
+        bench = load(setup, progress, model, train, test)
+    gathered, config = gather(bench), setup.config
+    judgement = judge(
+        gathered.evidence, config.rules, setup.plan.required, config.policy.min_methods
+    )
+    return Audit(setup, bench.subject, gathered, judgement)

@@ -6,9 +6,11 @@ from auditkit.engine.context import Context
 from auditkit.engine.hookspecs import hookimpl
 from auditkit.engine.method import AnyMethod, Explanation, Method, Result, Settings
 from auditkit.engine.passes import batches
+from auditkit.engine.workbench import open_context
 from auditkit.errors import InputError, NotApplicable, first_line, listing, suggestion
 from auditkit.evidence.annex import Reason
 from auditkit.evidence.base import Case
+from auditkit.evidence.clauses import Clause, ClauseMap
 from auditkit.evidence.exhibits import (
     Bar,
     Bars,
@@ -30,8 +32,10 @@ from auditkit.subject.head import LinearHead, Objective
 from auditkit.subject.loaders import DataLoader, ModelLoader, Source
 from auditkit.subject.model import Column, Model, Outputs
 from auditkit.subject.network import Encoded, Network
+from auditkit.subject.preprocess import ImageEncoder
 from auditkit.subject.subject import Subject
 from auditkit.subject.task import Task
+from auditkit.subject.threads import on_all_cores
 
 __all__ = [
     "AnyMethod",
@@ -40,6 +44,8 @@ __all__ = [
     "Batch",
     "Case",
     "Check",
+    "Clause",
+    "ClauseMap",
     "Column",
     "Config",
     "Context",
@@ -55,6 +61,7 @@ __all__ = [
     "Finding",
     "Floats",
     "Gallery",
+    "ImageEncoder",
     "Images",
     "Indices",
     "InputError",
@@ -91,5 +98,7 @@ __all__ = [
     "hookimpl",
     "listing",
     "load_function",
+    "on_all_cores",
+    "open_context",
     "suggestion",
 ]

@@ -16,10 +16,16 @@ class Vocabulary(Record):
     columns: dict[str, ColumnWords] = {}
     classes: dict[str, str] = {}
     concepts: dict[str, str] = {}
+    refusal: str | None = None
+    """The class that means a refusal, for which principal reasons are given."""
 
     def column(self, column: str) -> str:
         words = self.columns.get(column)
         return words.name if words and words.name else column
+
+    def reason(self, column: str) -> str:
+        words = self.columns.get(column)
+        return words.reason if words and words.reason else self.column(column)
 
     def class_name(self, name: str) -> str:
         return self.classes.get(name, name)

@@ -2,15 +2,15 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from auditkit.engine.method import Result
+from auditkit.engine.method import Explanation, Result
 from auditkit.engine.passes import Passes
-from auditkit.evidence.annex import Annex, CaseDetails
+from auditkit.evidence.annex import CaseDetails, Grounds
 from auditkit.evidence.base import split_case
 from auditkit.evidence.exhibits import (
     Annexed,
@@ -19,6 +19,7 @@ from auditkit.evidence.exhibits import (
     Gallery,
     PublicExhibit,
     Table,
+    cases_in,
 )
 from auditkit.subject.data import Images, Rows, Texts
 from auditkit.subject.subject import Subject
@@ -32,53 +33,58 @@ _CASES_RESOLVED_FOR_A_FINDING = 10
 class AnnexBuilder:
     subject: Subject
     passes: Passes
-    exhibits: dict[str, list[Exhibit]] = field(default_factory=dict)
     cases: dict[str, CaseDetails] = field(default_factory=dict)
-    errors: dict[str, str] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
     """Pictures and exported tables, by path within the annex."""
 
-    def take(self, method: str, result: Result) -> list[PublicExhibit]:
-        """Keep what is personal in a result; return the exhibits that may stay in its evidence."""
-        public: list[PublicExhibit] = []
-        personal: list[Exhibit] = []
-        paths = {name: f"{method}/picture-{n}.png" for n, name in enumerate(result.pictures)}
-        self.files |= {paths[name]: _png(picture) for name, picture in result.pictures.items()}
+    def take(self, method: str, result: Result) -> tuple[list[PublicExhibit], list[Exhibit]]:
+        """Part a result's exhibits into those for its evidence and those for the annex."""
         for finding in result.findings:
             for case in finding.cases:
                 self.subject.locate(case)
-            self._resolve(finding.cases[:_CASES_RESOLVED_FOR_A_FINDING])
-        for exhibit in result.exhibits:
-            cases = set(exhibit.cases)
-            if isinstance(exhibit, Gallery):
-                cases |= {e.case for shelf in exhibit.shelves for e in shelf.examples if e.case}
-                exhibit = _with_picture_paths(exhibit, paths)
-            self._resolve(cases)
-            if not isinstance(exhibit, Gallery) and not exhibit.personal:
+            self.resolve(finding.cases[:_CASES_RESOLVED_FOR_A_FINDING])
+        public: list[PublicExhibit] = []
+        personal: list[Exhibit] = []
+        for exhibit in self._resolved(method, result.exhibits, result.pictures):
+            if isinstance(exhibit, Gallery) or exhibit.personal:
+                personal.append(exhibit)
+                cases = sorted(cases_in(exhibit), key=split_case)
+                public.append(Annexed(title=exhibit.title, cases=cases))
+            else:
                 public.append(exhibit)
-                continue
-            if isinstance(exhibit, Table) and exhibit.export:
-                exhibit = self._export(method, exhibit)
-            personal.append(exhibit)
-            public.append(Annexed(title=exhibit.title, cases=sorted(cases, key=split_case)))
-        if personal:
-            self.exhibits[method] = personal
-        return public
+        return public, personal
 
-    def annex(self) -> Annex:
-        cases = {case: self.cases[case] for case in sorted(self.cases, key=split_case)}
-        return Annex(exhibits=self.exhibits, cases=cases, errors=self.errors)
+    def take_grounds(self, method: str, case: str, explanation: Explanation) -> Grounds:
+        folder = f"{method}/{case.replace(':', '-')}"
+        content = {key: getattr(explanation, key) for key in Grounds.model_fields}
+        content["exhibits"] = self._resolved(folder, explanation.exhibits, explanation.pictures)
+        return Grounds(**content)
 
-    def _export(self, method: str, table: Table) -> Table:
-        path = f"{method}/{table.export}.csv"
+    def resolve(self, cases: Iterable[str]) -> None:
+        for case in sorted(set(cases) - set(self.cases), key=split_case):
+            self.cases[case] = self._details(case)
+
+    def _resolved(
+        self, folder: str, exhibits: Iterable[Exhibit], pictures: Mapping[str, Any]
+    ) -> list[Exhibit]:
+        paths = {name: f"{folder}/picture-{n}.png" for n, name in enumerate(pictures)}
+        self.files |= {paths[name]: _png(picture) for name, picture in pictures.items()}
+        resolved = []
+        for exhibit in exhibits:
+            self.resolve(cases_in(exhibit))
+            if isinstance(exhibit, Gallery):
+                exhibit = _with_picture_paths(exhibit, paths)
+            elif isinstance(exhibit, Table) and exhibit.export:
+                exhibit = self._export(folder, exhibit)
+            resolved.append(exhibit)
+        return resolved
+
+    def _export(self, folder: str, table: Table) -> Table:
+        path = f"{folder}/{table.export}.csv"
         self.files[path] = _csv(table)
         shown = table.rows[:_ROWS_SHOWN_OF_AN_EXPORT]
         where = f"The whole table ({len(table.rows):,} rows) is in annex/{path}."
         return table.model_copy(update={"rows": shown, "caption": f"{table.caption} {where}"})
-
-    def _resolve(self, cases: Iterable[str]) -> None:
-        for case in set(cases) - set(self.cases):
-            self.cases[case] = self._details(case)
 
     def _details(self, case: str) -> CaseDetails:
         data, row = self.subject.locate(case)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from auditkit.config import Config
 from auditkit.engine.method import SettingsType
 from auditkit.engine.passes import Passes
 from auditkit.engine.progress import Progress
@@ -34,8 +33,6 @@ class Context(Generic[SettingsType]):
     subject: Subject
     settings: SettingsType
     _method: str
-    _config: Config
-    _folder: Path
     _loaders: "Loaders"
     _passes: Passes
     _progress: Progress
@@ -55,7 +52,7 @@ class Context(Generic[SettingsType]):
     def rng(self, purpose: str = "") -> np.random.Generator:
         """A fresh generator that depends only on the audit's seed, the method and `purpose`."""
         stream = zlib.crc32(f"{self._method}/{purpose}".encode())
-        return np.random.default_rng([self._config.run.seed, stream])
+        return np.random.default_rng([self._loaders.config.run.seed, stream])
 
     def outputs(self, data: Dataset) -> Outputs:
         """Probabilities, logits and embeddings for a whole split: computed once, read-only."""
@@ -66,21 +63,7 @@ class Context(Generic[SettingsType]):
 
     def chosen_cases(self) -> dict[str, str]:
         """The decisions that every method should explain, each with why it was chosen."""
-        if self._config.run.cases is not None:
-            return dict.fromkeys(self._config.run.cases, "a requested case")
-        confidence = self.subject.task.confidence(self.outputs(self.test).probabilities)
-        order = np.argsort(confidence, kind="stable")
-        right = (self.decisions(self.test) == self.test.labels)[order]
-        candidates = {
-            "the most confident error": order[~right][-1:],
-            "a borderline case": order[:1],
-            "a typical case": order[right][right.sum() // 2 :][:1],
-        }
-        chosen: dict[str, str] = {}
-        for reason, rows in candidates.items():
-            for row in rows:
-                chosen.setdefault(self.test.case(row), reason)
-        return chosen
+        return choose_cases(self.subject, self._passes, self._loaders.config.run.cases)
 
     def map(
         self, function: Callable[[Shard], Value], shards: Sequence[Shard], label: str
@@ -100,16 +83,35 @@ class Context(Generic[SettingsType]):
 
     def path(self, name: str, key: str) -> Path:
         """Resolve a path from the setting `key`. A missing one is an input error."""
-        return existing(self._folder, name, f"methods.{self._method}.{key}")
+        return existing(self._loaders.folder, name, f"methods.{self._method}.{key}")
 
     def read(self, name: str, key: str) -> Source:
         """Read further data, such as a folder of images, with the installed data loaders."""
-        return self._loaders.source(self.path(name, key), self._config.data, "test")
+        return self._loaders.source(self.path(name, key), self._loaders.config.data, "test")
 
     def function(self, reference: str, key: str) -> tuple[Callable[..., Any], Path]:
         """Load the user's code, such as ``train.py:fit``; return the function and its file."""
-        return load_function(self._folder, reference, f"methods.{self._method}.{key}")
+        return load_function(self._loaders.folder, reference, f"methods.{self._method}.{key}")
 
     def other_subject(self, model: dict[str, Any], key: str) -> Subject:
         """The same data under a second model, described by a table like ``[model]``."""
         return self._loaders.with_model(model, f"methods.{self._method}.{key}")
+
+
+def choose_cases(subject: Subject, passes: Passes, requested: list[str] | None) -> dict[str, str]:
+    if requested is not None:
+        return dict.fromkeys(requested, "a requested case")
+    task, test = subject.task, subject.test
+    probabilities = passes.outputs(test).probabilities
+    order = np.argsort(task.confidence(probabilities), kind="stable")
+    right = (task.decide(probabilities) == test.labels)[order]
+    candidates = {
+        "the most confident error": order[~right][-1:],
+        "a borderline case": order[:1],
+        "a typical case": order[right][right.sum() // 2 :][:1],
+    }
+    chosen: dict[str, str] = {}
+    for reason, rows in candidates.items():
+        for row in rows:
+            chosen.setdefault(test.case(row), reason)
+    return chosen

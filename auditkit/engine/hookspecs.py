@@ -7,6 +7,7 @@ a name that is not listed here, the plugin is reported by name and left out.
 import pluggy
 
 from auditkit.engine.method import AnyMethod
+from auditkit.evidence.clauses import ClauseMap
 from auditkit.subject.loaders import DataLoader, ModelLoader
 
 hookspec = pluggy.HookspecMarker("auditkit")
@@ -26,3 +27,8 @@ def auditkit_model_loaders() -> list[ModelLoader]:  # type: ignore[empty-body]
 @hookspec
 def auditkit_data_loaders() -> list[DataLoader]:  # type: ignore[empty-body]
     """Return data loaders. Each is offered a split's path until one takes it."""
+
+
+@hookspec
+def auditkit_clause_maps() -> list[ClauseMap]:  # type: ignore[empty-body]
+    """Return clause maps. An audit prints those that ``[dossier] clauses`` names."""

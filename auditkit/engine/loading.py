@@ -12,6 +12,7 @@ from auditkit.digests import frame_digest
 from auditkit.engine.registry import Registry
 from auditkit.errors import InputError
 from auditkit.subject.assemble import assemble
+from auditkit.subject.columns import find_column
 from auditkit.subject.files import existing
 from auditkit.subject.loaders import Source
 from auditkit.subject.model import Model
@@ -39,7 +40,7 @@ class Loaders:
             except OSError as error:
                 raise InputError(f"cannot read {path}: {error.strerror or error}") from error
             if source is not None:
-                return source
+                return self._with_pictures(source, spec, path.parent)
         known = "; ".join(loader.reads for loader in self.registry.data_loaders)
         raise InputError(f"cannot read {path.name}: the installed loaders read {known}")
 
@@ -55,11 +56,22 @@ class Loaders:
         sources = {
             split: self.source(paths[split], config.data, split)
             if split in paths
-            else self._adopt(self.data_in_memory[split], split)
+            else self._with_pictures(
+                self._adopt(self.data_in_memory[split], split), config.data, self.folder
+            )
             for split in ("train", "test")
             if split in paths or split in self.data_in_memory
         }
         return assemble(config, model, sources)
+
+    def _with_pictures(self, source: Source, spec: DataSpec, folder: Path) -> Source:
+        if spec.image is None or source.images is not None:
+            return source
+        column = find_column(source, spec.image, "[data] image")
+        for loader in self.registry.data_loaders:
+            if (illustrated := loader.pictures(source, column, folder)) is not None:
+                return illustrated
+        raise InputError("[data] image: no installed loader reads pictures")
 
     def _model(self, config: Config, in_memory: object) -> Model:
         if isinstance(in_memory, Model):

@@ -10,6 +10,7 @@ import pluggy
 from auditkit.engine import hookspecs
 from auditkit.engine.method import AnyMethod, Method
 from auditkit.errors import first_line
+from auditkit.evidence.clauses import ClauseMap
 from auditkit.subject.loaders import DataLoader, ModelLoader
 
 DISTRIBUTION = "auditkit-dossier"
@@ -32,6 +33,7 @@ class Registry:
     """By method name."""
     model_loaders: list[ModelLoader] = field(default_factory=list)
     data_loaders: list[DataLoader] = field(default_factory=list)
+    clause_maps: dict[str, ClauseMap] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
     """Why each plugin that was left out failed."""
 
@@ -44,6 +46,9 @@ class Registry:
         methods = [method for found in manager.hook.auditkit_methods() for method in found]
         model_loaders = [item for found in manager.hook.auditkit_model_loaders() for item in found]
         data_loaders = [item for found in manager.hook.auditkit_data_loaders() for item in found]
+        maps = {item.name: item for found in manager.hook.auditkit_clause_maps() for item in found}
+        if repeated := maps.keys() & self.clause_maps.keys():
+            raise ValueError(f"another plugin already provides the clause map {min(repeated)!r}")
         taken = set(self.methods)
         for method in methods:
             _check_method(method, taken)
@@ -52,6 +57,7 @@ class Registry:
         self.providers |= {method.name: provider for method in methods}
         self.model_loaders += model_loaders
         self.data_loaders += data_loaders
+        self.clause_maps |= maps
 
 
 def discover(extra: Iterable[object] = ()) -> Registry:

@@ -1,156 +1,85 @@
-"""Run the planned methods. One that crashes becomes an `error` record, and the others finish."""
+"""Run the planned methods, and join their outcomes."""
 
 import io
 import time
-import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from auditkit.engine.annexing import AnnexBuilder
-from auditkit.engine.context import NO_TRAINING_DATA, Context
-from auditkit.engine.loading import Loaders
-from auditkit.engine.method import Need, Result
-from auditkit.engine.passes import Passes
-from auditkit.engine.plan import Plan, Step
-from auditkit.engine.progress import Progress
-from auditkit.errors import InputError, NotApplicable
+from auditkit.engine.context import choose_cases
+from auditkit.engine.decisions import describe
+from auditkit.engine.outcome import Outcome, run_method, validate
+from auditkit.engine.workbench import Workbench
 from auditkit.evidence.annex import Annex
-from auditkit.evidence.records import Account, Evidence, Status
-from auditkit.subject.subject import Subject
+from auditkit.evidence.base import split_case
+from auditkit.evidence.manifest import ANNEX_FOLDER, EVIDENCE_FOLDER
+from auditkit.evidence.records import Evidence
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Gathered:
-    evidence: dict[str, Evidence] = field(default_factory=dict)
-    arrays: dict[str, dict[str, Any]] = field(default_factory=dict)
-    annex: Annex = field(default_factory=Annex)
-    annex_files: dict[str, bytes] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
+    evidence: dict[str, Evidence]
+    annex: Annex
+    files: dict[str, bytes]
+    """Arrays, pictures and exported tables, by path within the dossier."""
+    seconds: dict[str, float]
+
+    @property
+    def arrays(self) -> dict[str, dict[str, Any]]:
+        return {
+            method: {
+                name: np.load(io.BytesIO(self.files[f"{EVIDENCE_FOLDER}/{method}/{name}.npy"]))
+                for name in record.arrays
+            }
+            for method, record in self.evidence.items()
+        }
+
+    @property
+    def annex_files(self) -> dict[str, bytes]:
+        prefix = f"{ANNEX_FOLDER}/"
+        return {p.removeprefix(prefix): c for p, c in self.files.items() if p.startswith(prefix)}
 
 
-def gather(plan: Plan, subject: Subject, loaders: Loaders, progress: Progress) -> Gathered:
-    config = loaders.config
-    passes = Passes(subject.model, progress)
-    contexts = [
-        Context(
-            subject,
-            step.settings,
-            step.method.name,
-            config,
-            loaders.folder,
-            loaders,
-            passes,
-            progress,
-        )
-        for step in plan.steps
-    ]
-    for case in config.run.cases or []:
-        try:
-            subject.locate(case)
-        except LookupError as error:
-            raise InputError(f"[run] cases: {error}") from None
-    early_faults = [_validate(*pair) for pair in zip(plan.steps, contexts, strict=True)]
-    with progress.stage("Predictions"):
+def gather(bench: Workbench) -> Gathered:
+    steps = bench.setup.plan.steps
+    contexts = {step.method.name: bench.context(step) for step in steps}
+    settled = {s.method.name: validate(bench, s, contexts[s.method.name]) for s in steps}
+    with bench.progress.stage("Predictions"):
         # Here, so that a model which cannot handle some case is bad input and not a crash.
-        for data in subject.splits.values():
-            passes.outputs(data)
-
-    gathered, annex = Gathered(), AnnexBuilder(subject, passes)
-    for step, context, fault in zip(plan.steps, contexts, early_faults, strict=True):
+        for data in bench.subject.splits.values():
+            bench.passes.outputs(data)
+    outcomes, seconds = {}, {}
+    for step in steps:
         name, started = step.method.name, time.perf_counter()
-        stamp = _stamp(step, subject, config.run.seed)
-        with progress.stage(step.method.title):
-            try:
-                if fault is not None:
-                    raise fault
-                result = _run(step, context)
-                exhibits = annex.take(name, result)
-                status: Status = "ok" if all(c.passed for c in result.checks) else "unreliable"
-                account = {key: getattr(result, key) for key in Account.model_fields}
-                record = Evidence(
-                    **stamp,
-                    **account,
-                    status=status,
-                    exhibits=exhibits,
-                    arrays=sorted(result.arrays),
-                )
-                gathered.arrays[name] = dict(result.arrays)
-            except NotApplicable as reason:
-                record = Evidence(**stamp, status="not_applicable", answer=str(reason))
-            except InputError:
-                raise
-            except (Exception, SystemExit) as error:
-                # The exception's text may quote a row, so only its type leaves the annex.
-                annex.errors[name] = "".join(traceback.format_exception(error))
-                answer = (
-                    f"The method crashed with {type(error).__name__}. The annex has the details."
-                )
-                record = Evidence(**stamp, status="error", answer=answer)
-        gathered.evidence[name] = record
-        gathered.seconds[name] = round(time.perf_counter() - started, 3)
-    gathered.annex, gathered.annex_files = annex.annex(), annex.files
-    return gathered
+        context = contexts.pop(name)  # what a method kept for itself is freed with its context
+        if (outcome := settled[name]) is None:
+            with bench.progress.stage(step.method.title):
+                outcome = run_method(bench, step, context)
+        outcomes[name], seconds[name] = outcome, round(time.perf_counter() - started, 3)
+    return _join(bench, outcomes, seconds)
 
 
-def _validate(step: Step, context: Context[Any]) -> BaseException | None:
-    """Let an input error stop the audit now; keep any other fault for the method's own turn."""
-    try:
-        for need in step.method.needs:
-            if need != "embeddings":
-                _require(need, context)
-        step.method.validate(context)
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        return error
-    return None
-
-
-def _require(need: Need, context: Context[Any]) -> None:
-    subject = context.subject
-    reason = None
-    if need == "train" and subject.train is None:
-        reason = NO_TRAINING_DATA
-    elif need == "table" and subject.kind != "table":
-        reason = "It works on tables only."
-    elif need == "images" and subject.kind != "image":
-        reason = "It works on images only."
-    elif need == "linear_head" and subject.model.head is None:
-        reason = "It needs a model that ends in a linear layer under a sigmoid or softmax."
-    elif need == "gradients" and subject.model.network is None:
-        reason = "It needs a neural network, whose gradients it follows."
-    elif need == "embeddings" and context.outputs(subject.test).embeddings is None:
-        reason = "It needs the model's own representation of a case, and this model exposes none."
-    if reason:
-        raise NotApplicable(reason)
-
-
-def _run(step: Step, context: Context[Any]) -> Result:
-    if "embeddings" in step.method.needs:
-        _require("embeddings", context)
-    result = step.method.run(context)
-    if not isinstance(result, Result):
-        raise TypeError(f"run must return a Result, not {type(result).__name__}")
-    for finding in result.findings:
-        if not finding.code.startswith(f"{step.method.name}."):
-            raise ValueError(f"the finding code {finding.code} must start with the method's name")
-    for array in result.arrays.values():
-        np.save(io.BytesIO(), array, allow_pickle=False)  # fail as this method, not when writing
-    return result
-
-
-def _stamp(step: Step, subject: Subject, seed: int) -> dict[str, Any]:
-    method = step.method
-    return {
-        "method": method.name,
-        "title": method.title,
-        "question": method.question,
-        "family": method.family,
-        "version": step.version,
-        "model_digest": subject.identity.digest,
-        "data_digests": {split: data.identity.digest for split, data in subject.splits.items()},
-        "seed": seed,
-        "settings": step.settings.model_dump(mode="json"),
-    }
+def _join(bench: Workbench, outcomes: dict[str, Outcome], seconds: dict[str, float]) -> Gathered:
+    subject, passes = bench.subject, bench.passes
+    chosen = choose_cases(subject, passes, bench.setup.config.run.cases)
+    own = AnnexBuilder(subject, passes)
+    own.resolve(chosen)
+    cases = dict(own.cases)
+    files = {f"{ANNEX_FOLDER}/{path}": content for path, content in own.files.items()}
+    for outcome in outcomes.values():
+        cases |= outcome.cases
+        files |= outcome.files
+    titles = {name: outcome.evidence.title for name, outcome in outcomes.items()}
+    decisions = []
+    for case, reason in chosen.items():
+        grounds = {name: o.grounds[case] for name, o in outcomes.items() if case in o.grounds}
+        decisions.append(describe(subject, passes, case, reason, None, grounds, titles))
+    annex = Annex(
+        exhibits={name: outcome.personal for name, outcome in outcomes.items() if outcome.personal},
+        decisions=decisions,
+        cases={case: cases[case] for case in sorted(cases, key=split_case)},
+        errors={name: outcome.error for name, outcome in outcomes.items() if outcome.error},
+    )
+    return Gathered({name: o.evidence for name, o in outcomes.items()}, annex, files, seconds)

@@ -33,9 +33,43 @@ class Grounds(Record):
     reasons: list[Reason] = []
     unit: str = ""
     """What the reasons are measured in, such as "log-odds"."""
+    complete: bool = False
+    """Whether the reasons add up to the model's own output. Only such reasons justify a refusal."""
     exhibits: list[Exhibit] = []
     checks: list[Check] = []
     """If one fails, these grounds are shown as unreliable and their reasons are not used."""
+
+    @property
+    def reliable(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+class StatedReason(Reason):
+    name: str
+    """In the team's vocabulary."""
+    shown: str | None
+    """The case's value, for a column."""
+
+
+class Decision(Record):
+    """Why the model decided one case as it did, rather than for an alternative."""
+
+    case: Case
+    chosen_as: str
+    decision: str
+    probability: float
+    versus: str
+    versus_probability: float
+    reasons: list[StatedReason]
+    """The few that pushed hardest toward the decision, each beyond its sampling error."""
+    against: list[StatedReason]
+    """The one that pushed hardest the other way."""
+    reasons_from: str | None
+    principal_reasons: list[str]
+    """For a refusal: up to four, each of which pushed toward it."""
+    grounds: dict[str, Grounds]
+    """By method."""
+    titles: dict[str, str]
 
 
 class Annex(Record):
@@ -44,6 +78,7 @@ class Annex(Record):
     format_version: int = FORMAT_VERSION
     exhibits: dict[str, list[Exhibit]] = {}
     """By method, in the order of the `annexed` entries in its evidence."""
+    decisions: list[Decision] = []
     cases: dict[Case, CaseDetails] = {}
     errors: dict[str, str] = {}
     """The traceback of each method that crashed. It may quote the data."""

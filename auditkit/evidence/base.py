@@ -6,7 +6,9 @@ from pydantic import BaseModel, ConfigDict, StringConstraints
 
 FORMAT_VERSION = 1
 
-Case = Annotated[str, StringConstraints(pattern=r"^(train|test):(0|[1-9][0-9]*)$")]
+CASE_PATTERN = r"^(train|test):(0|[1-9][0-9]*)$"
+
+Case = Annotated[str, StringConstraints(pattern=CASE_PATTERN)]
 Slug = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
 
 

@@ -93,7 +93,7 @@ class Curve(BaseExhibit):
 
 
 class Example(Record):
-    """One item of a gallery: a case, a picture from `Result.pictures`, or that picture of a case."""
+    """One item of a gallery: a case, a picture from `Result.pictures`, or both."""
 
     case: Case | None = None
     picture: str | None = None
@@ -134,3 +134,8 @@ class Annexed(Record):
 
 Exhibit = Annotated[Table | Bars | Curve | Gallery, Field(discriminator="kind")]
 PublicExhibit = Annotated[Table | Bars | Curve | Annexed, Field(discriminator="kind")]
+
+
+def cases_in(exhibit: Exhibit) -> set[str]:
+    shelves = exhibit.shelves if isinstance(exhibit, Gallery) else []
+    return {*exhibit.cases, *(e.case for shelf in shelves for e in shelf.examples if e.case)}

@@ -1,10 +1,11 @@
 """The subject of an audit."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from auditkit.evidence.base import split_case
+from auditkit.evidence.base import CASE_PATTERN, split_case
 from auditkit.evidence.manifest import ModelIdentity
 from auditkit.subject.data import Dataset, Kind
 from auditkit.subject.model import Model
@@ -39,6 +40,8 @@ class Subject:
 
     def locate(self, case: str) -> tuple[Dataset, int]:
         """Find a case such as ``test:7``. Raises `LookupError` if there is none."""
+        if not re.fullmatch(CASE_PATTERN, case):
+            raise LookupError(f"a case is written like test:7 or train:123, not {case!r}")
         split, row = split_case(case)
         if split not in self.splits:
             raise LookupError(f"there is no case {case}, because there is no {split} data")

@@ -1,0 +1,140 @@
+"""Run one method in isolation: whatever it does, the result is an evidence record."""
+
+import io
+import traceback
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict
+
+from auditkit.engine.annexing import AnnexBuilder
+from auditkit.engine.context import Context
+from auditkit.engine.decisions import sides
+from auditkit.engine.method import AnyMethod, Result
+from auditkit.engine.needs import require_needs
+from auditkit.engine.plan import Step
+from auditkit.engine.workbench import Workbench
+from auditkit.errors import InputError, NotApplicable
+from auditkit.evidence.annex import CaseDetails, Grounds
+from auditkit.evidence.base import Record
+from auditkit.evidence.exhibits import Exhibit
+from auditkit.evidence.manifest import ANNEX_FOLDER, EVIDENCE_FOLDER
+from auditkit.evidence.records import Account, Evidence, Status
+
+Fault = Exception | SystemExit
+
+
+class Outcome(Record):
+    """All that one method adds to a dossier."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    evidence: Evidence
+    personal: list[Exhibit] = []
+    grounds: dict[str, Grounds] = {}
+    """By case."""
+    cases: dict[str, CaseDetails] = {}
+    files: dict[str, bytes] = {}
+    """Arrays, pictures and exported tables, by path within the dossier."""
+    error: str | None = None
+
+
+def validate(bench: Workbench, step: Step, context: Context[Any]) -> Outcome | None:
+    """Let an input error stop the audit now. Return the outcome if there is nothing to run."""
+    try:
+        require_needs(step.method, context)
+        step.method.validate(context)
+    except (Exception, SystemExit) as fault:
+        return faulted(bench, step, fault)
+    return None
+
+
+def run_method(bench: Workbench, step: Step, context: Context[Any]) -> Outcome:
+    name, annex = step.method.name, AnnexBuilder(bench.subject, bench.passes)
+    try:
+        result = _checked(step.method.run(context), name)
+        status: Status = "ok" if all(check.passed for check in result.checks) else "unreliable"
+        public, personal = annex.take(name, result)
+        evidence = Evidence(
+            **_stamp(bench, step),
+            **{key: getattr(result, key) for key in Account.model_fields},
+            status=status,
+            exhibits=public,
+            arrays=sorted(result.arrays),
+        )
+        cases = context.chosen_cases() if status == "ok" else {}
+        said = {case: explain_case(bench, step.method, context, annex, case) for case in cases}
+        arrays = {f"{EVIDENCE_FOLDER}/{name}/{key}.npy": _npy(a) for key, a in result.arrays.items()}
+        return Outcome(
+            evidence=evidence,
+            personal=personal,
+            grounds={case: grounds for case, grounds in said.items() if grounds is not None},
+            cases=annex.cases,
+            files=arrays | {f"{ANNEX_FOLDER}/{path}": data for path, data in annex.files.items()},
+        )
+    except (Exception, SystemExit) as fault:
+        return faulted(bench, step, fault)
+
+
+def explain_case(
+    bench: Workbench,
+    method: AnyMethod,
+    context: Context[Any],
+    annex: AnnexBuilder,
+    case: str,
+    versus: str | None = None,
+) -> Grounds | None:
+    _, rival = sides(bench.subject, bench.passes, case, versus)
+    try:
+        explanation = method.explain(context, case, rival)
+    except NotApplicable:
+        return None
+    return explanation and annex.take_grounds(method.name, case, explanation)
+
+
+def faulted(bench: Workbench, step: Step, fault: Fault) -> Outcome:
+    """The record of a method that did not finish. Bad input stops the whole audit instead."""
+    if isinstance(fault, InputError):
+        raise fault
+    if isinstance(fault, NotApplicable):
+        stamp = _stamp(bench, step)
+        return Outcome(evidence=Evidence(**stamp, status="not_applicable", answer=str(fault)))
+    # The exception's text may quote a row, so only its type leaves the annex.
+    answer = f"The method crashed with {type(fault).__name__}. The annex has the details."
+    return stopped(bench, step, answer, "".join(traceback.format_exception(fault)))
+
+
+def stopped(bench: Workbench, step: Step, answer: str, details: str) -> Outcome:
+    return Outcome(
+        evidence=Evidence(**_stamp(bench, step), status="error", answer=answer), error=details
+    )
+
+
+def _checked(result: object, method: str) -> Result:
+    if not isinstance(result, Result):
+        raise TypeError(f"run must return a Result, not {type(result).__name__}")
+    for finding in result.findings:
+        if not finding.code.startswith(f"{method}."):
+            raise ValueError(f"the finding code {finding.code} must start with the method's name")
+    return result
+
+
+def _npy(array: Any) -> bytes:
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
+    return content.getvalue()
+
+
+def _stamp(bench: Workbench, step: Step) -> dict[str, Any]:
+    method, subject = step.method, bench.subject
+    return {
+        "method": method.name,
+        "title": method.title,
+        "question": method.question,
+        "family": method.family,
+        "version": step.version,
+        "model_digest": subject.identity.digest,
+        "data_digests": {split: data.identity.digest for split, data in subject.splits.items()},
+        "seed": bench.setup.config.run.seed,
+        "settings": step.settings.model_dump(mode="json"),
+    }

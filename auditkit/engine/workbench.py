@@ -1,0 +1,99 @@
+"""Everything loaded and checked, before any method runs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from auditkit.config import Config, parse, read_config
+from auditkit.engine.context import Context
+from auditkit.engine.loading import Loaders
+from auditkit.engine.passes import Passes
+from auditkit.engine.plan import Plan, Step, make_plan
+from auditkit.engine.progress import Progress
+from auditkit.engine.registry import Registry, discover
+from auditkit.errors import InputError, suggestion
+from auditkit.subject.subject import Subject
+
+AuditFile = str | PathLike[str] | Mapping[str, Any]
+"""The path of an ``audit.toml``, or its content as a dictionary."""
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """The audit file, checked against the installed plugins. No model or data is read yet."""
+
+    config: Config
+    folder: Path
+    registry: Registry
+    plan: Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Workbench:
+    setup: Setup
+    loaders: Loaders
+    subject: Subject
+    passes: Passes
+    progress: Progress
+
+    def context(self, step: Step) -> Context[Any]:
+        return Context(
+            self.subject, step.settings, step.method.name, self.loaders, self.passes, self.progress
+        )
+
+    def require_case(self, case: str) -> None:
+        try:
+            self.subject.locate(case)
+        except LookupError as error:
+            raise InputError(str(error)) from None
+
+
+def set_up(audit_file: AuditFile, plugins: Iterable[object] = ()) -> Setup:
+    if isinstance(audit_file, Mapping):
+        config, folder = parse(Config, audit_file), Path()
+    else:
+        config, folder = read_config(Path(audit_file)), Path(audit_file).parent
+    registry = discover(plugins)
+    return Setup(config, folder, registry, make_plan(config, registry))
+
+
+def load(
+    setup: Setup,
+    progress: Progress,
+    model: object = None,
+    train: object = None,
+    test: object = None,
+) -> Workbench:
+    """`model`, `train` and `test` are in memory, and replace the files that the audit names."""
+    given = {name: data for name, data in [("train", train), ("test", test)] if data is not None}
+    loaders = Loaders(setup.registry, setup.config, setup.folder, given)
+    subject = loaders.subject(model)
+    _check_vocabulary(subject)
+    bench = Workbench(setup, loaders, subject, Passes(subject.model, progress), progress)
+    for case in setup.config.run.cases or []:
+        bench.require_case(case)
+    return bench
+
+
+def open_context(audit_file: AuditFile, method: str) -> Context[Any]:
+    """Load the subject and return a method's context, for a plugin's own commands."""
+    setup = set_up(audit_file)
+    for step in setup.plan.steps:
+        if step.method.name == method:
+            return load(setup, Progress()).context(step)
+    raise InputError(f"the audit file does not run the method {method!r}")
+
+
+def _check_vocabulary(subject: Subject) -> None:
+    words = subject.words
+    for kind, named, known in [
+        ("column", list(words.columns), list(subject.test.table.columns)),
+        ("class", [*words.classes, *filter(None, [words.refusal])], list(subject.task.classes)),
+    ]:
+        for name in named:
+            if name not in known:
+                raise InputError(
+                    f"[vocabulary] names the unknown {kind} {name!r}; {suggestion(name, known)}"
+                )
