@@ -43,6 +43,22 @@ def share(hits: Flags, people: Indices | None = None) -> Estimate:
     return bounded(rate, spread * size / (size + 1), size)
 
 
+def weighted_share(hits: Flags, weights: Floats, people: Indices | None = None) -> Estimate:
+    """`share`, where some cases count for more than others."""
+    weights = weights / weights.sum()
+    rate = min(float(weights[hits].sum()), 1.0)
+    size = 1 / variance(weights, people)
+    spread = max(variance((hits - rate) * weights, people), rate * (1 - rate) * variance(weights))
+    return bounded(rate, spread * size / (size + 1), size)
+
+
+def ends(estimate: Estimate) -> tuple[float, float]:
+    """Those of its interval, or the value twice where it has none."""
+    if estimate.low is None or estimate.high is None:
+        return estimate.value, estimate.value
+    return estimate.low, estimate.high
+
+
 def variance(contributions: Floats, people: Indices | None = None) -> float:
     """Of an estimate whose error is the sum of the cases' `contributions`."""
     totals = contributions if people is None else np.bincount(people, weights=contributions)
