@@ -25,6 +25,7 @@ from auditkit.subject.model import Column, Model
 from auditkit.subject.subject import Subject
 
 _PROBE_CASES = 5
+_PIXELS_IN_A_BATCH = 1 << 25
 
 
 def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Subject:
@@ -32,6 +33,13 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
     for source in sources.values():
         if source.frame.empty:
             raise InputError(f"{source.name} holds no cases")
+        if source.images is not None and source.target is None and spec.image is None:
+            raise InputError(
+                f"the pictures in {source.name} have no labels; a folder needs one subfolder "
+                "for each class, and arrays need labels beside them"
+            )
+    if len({source.images is None for source in sources.values()}) > 1:
+        raise InputError("one of data.train and data.test holds pictures, and the other does not")
     target = spec.target or sources["test"].target
     if target is None:
         raise InputError("the key data.target is missing: it names the column of labels")
@@ -51,6 +59,9 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
     ]
     assumptions += _unknown_categories(tables, columns)
     output_count = _probe(model, inputs[-1], splits[-1].name)
+    if pixels := [source.images.most_pixels for source in splits if source.images is not None]:
+        model.batch_size = min(model.batch_size, max(_PIXELS_IN_A_BATCH // max(pixels), 2))
+    assumptions += dict.fromkeys(remark for source in splits for remark in source.assumptions)
     if config.run.batch_size:
         model.batch_size = config.run.batch_size
 

@@ -77,6 +77,8 @@ class Images(Inputs):
     """Pictures, decoded only when taken. Data loaders subclass it."""
 
     kind = "image"
+    most_pixels: int = 1
+    """The area of the largest picture, which bounds how many make a batch."""
 
     @abstractmethod
     def take(self, rows: Indices) -> "list[Image]":

@@ -26,6 +26,8 @@ class Source:
     """One for each row, if the cases are pictures."""
     target: str | None = None
     """The column of labels, if the format itself says which it is."""
+    assumptions: tuple[str, ...] = ()
+    """What the loader had to assume. Page one prints these."""
 
 
 class ModelLoader(ABC):
@@ -52,4 +54,8 @@ class DataLoader(ABC):
 
     def adopt(self, data: object, spec: DataSpec, split: str) -> Source | None:
         """Wrap data that is in memory, or return None if it is another loader's."""
+        return None
+
+    def pictures(self, source: Source, column: str, folder: Path) -> Source | None:
+        """Give a table the pictures whose paths, relative to `folder`, are in `column`."""
         return None

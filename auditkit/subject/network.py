@@ -6,13 +6,17 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
-from auditkit.errors import InputError
+from auditkit.config import Preprocess
+from auditkit.digests import combined_digest
+from auditkit.errors import InputError, first_line
 from auditkit.evidence.manifest import ModelIdentity
 from auditkit.subject.arrays import Batch, Floats
 from auditkit.subject.head import LinearHead
 from auditkit.subject.model import Model, Outputs
+from auditkit.subject.preprocess import ImageEncoder
 
 Encoded = Tensor | Mapping[str, Tensor] | Sequence[Tensor]
 """A module's input: one tensor, keyword arguments or positional arguments."""
@@ -35,10 +39,10 @@ class Network(Model):
         output_kind: Literal["logits", "probabilities"] | None = None,
         device: str = "cpu",
     ) -> None:
-        self.device = torch.device(device)
+        self.device = _usable_device(device)
         self.module = module.eval().requires_grad_(False).to(self.device)
-        self.encoder = encoder
         self.identity = identity
+        self.set_encoder(encoder)
         self.output_kind = output_kind
         self.layers: dict[str, tuple[int, ...]] = {}
         """The modules that run once and give a tensor, as they finish, with one case's shape."""
@@ -47,13 +51,40 @@ class Network(Model):
     def network(self) -> "Network":
         return self
 
+    @property
+    def preprocess(self) -> Preprocess | None:
+        """The steps in effect; None for tables, texts and the user's own encoder."""
+        return self.encoder.preprocess if isinstance(self.encoder, ImageEncoder) else None
+
+    def set_encoder(self, encoder: Callable[[Batch], Encoded]) -> None:
+        """For loaders. Image preprocessing becomes part of the model's identity."""
+        self.encoder = encoder
+        if isinstance(encoder, ImageEncoder):
+            digest, steps = self.identity.digest, encoder.preprocess.model_dump()
+            self.identity = self.identity.model_copy(
+                update={
+                    "digest": digest and combined_digest(digest, steps),
+                    "facts": self.identity.facts | {"Preprocessing": encoder.describe()},
+                }
+            )
+
     def encode(self, batch: Batch) -> Encoded:
-        encoded = self.encoder(batch)
-        if isinstance(encoded, Tensor):
-            return self._place(encoded)
-        if isinstance(encoded, Mapping):
-            return {name: self._place(part) for name, part in encoded.items()}
-        return [self._place(part) for part in encoded]
+        return self._place_all(self.encoder(batch))
+
+    def view(self, batch: Sequence[Image]) -> list[Image]:
+        """New RGB pictures as the model sees them: resized and cropped, but not normalised.
+
+        Under the user's own encoder they are the pictures that the encoder is given.
+        """
+        if isinstance(self.encoder, ImageEncoder):
+            return self.encoder.view(batch)
+        return [image.copy() for image in batch]
+
+    def encode_view(self, images: Sequence[Image]) -> Encoded:
+        """Encode pictures from `view`, changed or not, with no second resize or crop."""
+        if isinstance(self.encoder, ImageEncoder):
+            return self._place(self.encoder.encode_view(images))
+        return self.encode(images)
 
     def forward(self, encoded: Encoded) -> Tensor:
         """Differentiable logits ``[cases, classes]``. A single output z becomes ``[0, z]``."""
@@ -137,6 +168,13 @@ class Network(Model):
             if layer.out_features == scores.shape[1]:
                 self.head = LinearHead(_to_numpy(layer.weight.double()), bias, last)
 
+    def _place_all(self, encoded: Encoded) -> Encoded:
+        if isinstance(encoded, Tensor):
+            return self._place(encoded)
+        if isinstance(encoded, Mapping):
+            return {name: self._place(part) for name, part in encoded.items()}
+        return [self._place(part) for part in encoded]
+
     def _place(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():
             return tensor.to(self.device)
@@ -161,6 +199,18 @@ class Network(Model):
         if raw.shape[1] == 1:
             raw = torch.cat([1 - raw, raw], dim=1)
         return raw.clamp_min(torch.finfo(raw.dtype).tiny).log()
+
+
+def _usable_device(name: str) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:  # each back end has its own way of saying no
+        raise InputError(
+            f"[run] device: this machine has no usable {name!r} ({first_line(error)}); "
+            "remove the key to run on the CPU"
+        ) from error
+    return device
 
 
 def _first_tensor(output: Any) -> Tensor:

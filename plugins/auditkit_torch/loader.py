@@ -11,15 +11,11 @@ from safetensors.torch import load_model
 from torch import nn
 
 from auditkit.plugin import (
-    Batch,
-    Column,
     Config,
-    Encoded,
     InputError,
     Model,
     ModelIdentity,
     ModelLoader,
-    Network,
     combined_digest,
     existing,
     file_digest,
@@ -27,6 +23,7 @@ from auditkit.plugin import (
     listing,
     load_function,
 )
+from auditkit_torch.network import FactoryNetwork
 
 
 class TorchLoader(ModelLoader):
@@ -96,15 +93,11 @@ def _state_digest(module: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _encode_numbers(frame: Batch) -> Encoded:
-    return torch.from_numpy(frame.to_numpy("float64", copy=True))
-
-
 def _wrap(
     module: nn.Module, config: Config, folder: Path, files: dict[str, str], weights: list[str]
-) -> Network:
+) -> Model:
     spec = config.model
-    encoder: Callable[[Batch], Encoded] = _encode_numbers
+    encoder = None
     if spec.encode:
         encoder, code = load_function(folder, spec.encode, "model.encode")
         files = files | {code.name: file_digest(code)}
@@ -117,6 +110,4 @@ def _wrap(
         files=files,
         weights=weights,
     )
-    network = Network(module, encoder, identity, output_kind=spec.outputs, device=config.run.device)
-    network.default_column = Column(numeric=spec.encode is None)
-    return network
+    return FactoryNetwork(module, encoder, identity, config)
