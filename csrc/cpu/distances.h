@@ -2,8 +2,6 @@
 // out nearly every patch, and direct distances decide between the rest.
 #pragma once
 
-#include <functional>
-
 #include "points.h"
 
 namespace auditkit::AUDITKIT_TARGET {
@@ -69,7 +67,7 @@ class Screen {
       rows_.fill(frame_, patches + first_patch * frame_.width, chunks.length(chunk));
       rule_out_repeats(patches + first_patch * frame_.width);
       for (Index panel = 0; panel < count; panel += kPanel<T>) {
-        columns_.dot(rows_, panel, scores_);
+        score(panel);
         for (Index first = panel; first < std::min(count, panel + kPanel<T>); first += kLanes<T>)
           decide(patches, first_patch, first, best);
       }
@@ -93,14 +91,26 @@ class Screen {
     }
   }
 
+  void score(Index panel) {
+    std::fill_n(lowest_, kPanelVectors, splat(Limits<T>::infinity()));
+    const auto finish = [half_norms = +rows_.half_norms, lowest = lowest_](Index row, int v,
+                                                                           auto& dots) {
+      Vector<T> low = lowest[v];
+      AUDITKIT_UNROLL
+      for (Vector<T>& dot : dots) {
+        dot = half_norms[row++] - dot;
+        low = lesser(dot, low);
+      }
+      lowest[v] = low;
+    };
+    columns_.dot(rows_, panel, scores_, finish);
+  }
+
   // Offers each of a vector of prototypes the rows that rounding error leaves in doubt.
   void decide(const T* patches, Index first_patch, Index first, Nearest* best) {
-    const T* dots = scores_ + first % kPanel<T>;
-    const T* half_norms = rows_.half_norms;
+    const T* scores = scores_ + first % kPanel<T>;
     const Index rows = rows_.count, width = frame_.width;
-    const auto scores = [&](Index row) { return half_norms[row] - load(dots + row * kPanel<T>); };
-
-    const Vector<T> lowest = fold(rows, splat(Limits<T>::infinity()), scores, lesser<Vector<T>>);
+    const Vector<T> lowest = lowest_[first % kPanel<T> / kLanes<T>];
 
     // Wherever a score might overflow or be NaN, so does the error, and no row is ruled out.
     const Vector<T> size = (load<T>(columns_.half_norms + first) + rows_.largest_half_norm) * 8;
@@ -112,16 +122,16 @@ class Screen {
 
     // One sum holds the number of survivors above kOne, and a lone survivor's row below it.
     constexpr IntegerLike<T> kOne = 1 << 16;
-    const auto mark = [&](Index row) {
-      return scores(row) > limit ? Integers<T>{} : splat<IntegerLike<T>>(kOne + row);
-    };
-    const Integers<T> survivors = fold(rows, Integers<T>{}, mark, std::plus());
+    Integers<T> survivors{};
+#pragma GCC unroll 4
+    for (Index row = 0; row < rows; ++row)
+      survivors += ~(load(scores + row * kPanel<T>) > limit) & IntegerLike<T>(kOne + row);
 
     for (Index lane = 0; lane < std::min(kLanes<T>, columns_.count - first); ++lane) {
       const Contest<T> contest{patches, prototypes_ + (first + lane) * width, width};
       if (survivors[lane] >= 2 * kOne) {
         for (Index row = 0; row < rows; ++row)
-          if (!(half_norms[row] - dots[row * kPanel<T> + lane] > limit[lane]))
+          if (!(scores[row * kPanel<T> + lane] > limit[lane]))
             contest.offer(best[first + lane], first_patch + row);
       } else if (survivors[lane]) {
         contest.offer(best[first + lane], first_patch + survivors[lane] - kOne);
@@ -134,6 +144,7 @@ class Screen {
   Rows<T> rows_;
   Columns<T> columns_;
   Buffer<T> scores_;
+  Vector<T> lowest_[kPanelVectors];
   Buffer<T> ceilings_;  // No prototype's true best score so far is above this.
 };
 

@@ -70,9 +70,9 @@ class HeadSums {
       for (Index row = 0; row < rows; ++row)
         curve(start + done + row, logits_ + row * logit_stride_);
       for (Index first = 0; first < directions_.width; first += kPanel<T>)
-        multiply<T, true>(
+        multiply<T>(
             {logits_, 1, logit_stride_, features_ + first, stride, sums + first, stride, rows},
-            directions_.count, directions_.width - first);
+            directions_.count, directions_.width - first, Accumulate{});
     }
   }
 

@@ -30,14 +30,19 @@ struct Product {
   const T* upcoming = left;
 };
 
-template <class T, bool Accumulate, int Rows, int Vectors>
-void multiply_tile(const Product<T>& product, Index first_row) {
+// How a tile's sums are finished: stored, added to what out holds, or first passed, still in
+// registers, to a function of (first row, vector, that vector's sums down the rows).
+struct Keep {};
+struct Accumulate {};
+
+template <class T, int Rows, int Vectors, class Finish>
+void multiply_tile(const Product<T>& product, Index first_row, Finish finish) {
   const Index row_step = product.left_row_step, out_stride = product.out_stride;
   const T* left = product.left + first_row * row_step;
   const T* right = product.right;
   // An integer, because it may pass the end of the array.
   auto upcoming = std::uintptr_t(product.upcoming) + first_row * product.depth * sizeof(T);
-  Vector<T> sums[Rows][Vectors] = {};
+  Vector<T> sums[Vectors][Rows] = {};
   for (Index step = product.depth; step > 0; --step) {
     Vector<T> columns[Vectors];
     AUDITKIT_UNROLL
@@ -46,38 +51,38 @@ void multiply_tile(const Product<T>& product, Index first_row) {
     for (int row = 0; row < Rows; ++row) {
       const T factor = left[row * row_step];
       AUDITKIT_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[row][v] += factor * columns[v];
+      for (int v = 0; v < Vectors; ++v) sums[v][row] += factor * columns[v];
     }
     __builtin_prefetch(reinterpret_cast<const void*>(upcoming), 0, 2);
     upcoming += Rows * sizeof(T);
     left += product.left_depth_step;
     right += product.right_stride;
   }
-  T* out = product.out + first_row * out_stride;
   AUDITKIT_UNROLL
-  for (int row = 0; row < Rows; ++row, out += out_stride) {
+  for (int v = 0; v < Vectors; ++v) {
+    T* out = product.out + first_row * out_stride + v * kLanes<T>;
+    if constexpr (std::is_invocable_v<Finish, Index, int, Vector<T>(&)[Rows]>)
+      finish(first_row, v, sums[v]);
     AUDITKIT_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      if constexpr (Accumulate) sums[row][v] += load(out + v * kLanes<T>);
-      store(out + v * kLanes<T>, sums[row][v]);
-    }
+    for (int row = 0; row < Rows; ++row, out += out_stride)
+      store(out, std::is_same_v<Finish, Accumulate> ? load(out) + sums[v][row] : sums[v][row]);
   }
 }
 
-template <class T, bool Accumulate, int Rows, int Vectors>
-void multiply_rows(const Product<T>& product, Index row, Index end) {
-  for (; row + Rows <= end; row += Rows) multiply_tile<T, Accumulate, Rows, Vectors>(product, row);
+template <class T, int Rows, int Vectors, class Finish>
+void multiply_rows(const Product<T>& product, Index row, Index end, Finish finish) {
+  for (; row + Rows <= end; row += Rows) multiply_tile<T, Rows, Vectors>(product, row, finish);
   if constexpr (Rows > 1)
-    if (row < end) multiply_rows<T, Accumulate, Rows - 1, Vectors>(product, row, end);
+    if (row < end) multiply_rows<T, Rows - 1, Vectors>(product, row, end, finish);
 }
 
-// Multiplies `rows` rows by at most a panel of columns. Accumulate adds to what out holds.
-template <class T, bool Accumulate = false, int Vectors = kPanelVectors>
-void multiply(const Product<T>& product, Index rows, Index columns) {
+// Multiplies `rows` rows by at most a panel of columns.
+template <class T, int Vectors = kPanelVectors, class Finish = Keep>
+void multiply(const Product<T>& product, Index rows, Index columns, Finish finish = {}) {
   if constexpr (Vectors > 1)
     if (columns <= (Vectors - 1) * kLanes<T>)
-      return multiply<T, Accumulate, Vectors - 1>(product, rows, columns);
-  multiply_rows<T, Accumulate, Vectors == kPanelVectors ? 6 : 8, Vectors>(product, 0, rows);
+      return multiply<T, Vectors - 1>(product, rows, columns, finish);
+  multiply_rows<T, Vectors == kPanelVectors ? 6 : 8, Vectors>(product, 0, rows, finish);
 }
 
 }  // namespace auditkit::AUDITKIT_TARGET

@@ -10,12 +10,20 @@ namespace auditkit::AUDITKIT_TARGET {
 template <class T>
 AUDITKIT_INLINE T sum_squared_differences(const T* left, const T* right, Index width) {
   Vector<T> sums{}, other_sums{};
-  for_vectors<T>(width, [&](Index, auto read) {
-    const Vector<T> difference = read(left) - read(right);
-    // Two sums take turns, so that neither waits for its last addition.
-    sums = std::exchange(other_sums, sums + difference * difference);
+  Index at = 0;
+  // Two sums take turns, so that neither waits for its last addition.
+  for (; at + 2 * kLanes<T> <= width; at += 2 * kLanes<T>) {
+    const Vector<T> first = load(left + at) - load(right + at);
+    const Vector<T> second = load(left + at + kLanes<T>) - load(right + at + kLanes<T>);
+    sums += first * first;
+    other_sums += second * second;
+  }
+  sums += other_sums;
+  for_vectors<T>(width - at, [&](Index, auto read) {
+    const Vector<T> difference = read(left + at) - read(right + at);
+    sums += difference * difference;
   });
-  return sum_lanes(sums + other_sums);
+  return sum_lanes(sums);
 }
 
 template <class T>
@@ -55,12 +63,16 @@ class Frame {
 
   Frame(const T* points, Index count, Index width, double scale)
       : width(width), scale_(scale), centre_(round_up(width, kLanes<T>), 0) {
-    const Index samples = std::min<Index>(count, 32);
+    // A mean of medians of three, which a stray huge value does not drag away.
+    const Index third = count / 3, samples = std::min<Index>(count - 2 * third, 16);
     for (Index sample = 0; sample < samples; ++sample) {
-      const T* point = points + sample * count / samples * width;
+      const T* point = points + sample * (count - 2 * third) / samples * width;
       for_vectors<T>(width, [&](Index at, auto read) {
-        const Vector<T> share = read(point) * (1 / T(samples));
-        store<T>(centre_ + at, load<T>(centre_ + at) + (share - share == 0 ? share : Vector<T>{}));
+        const Vector<T> a = read(point), b = read(point + third * width),
+                        c = read(point + 2 * third * width);
+        const Vector<T> share = greater(lesser(a, b), lesser(greater(a, b), c)) * (1 / T(samples));
+        const auto finite = share - share == 0;
+        store<T>(centre_ + at, load<T>(centre_ + at) + (finite ? share : Vector<T>{}));
       });
     }
   }
@@ -145,10 +157,11 @@ struct Columns {
   }
 
   // Writes dots[rows.count, kPanel] for the panel that starts at column `first`.
-  void dot(const Rows<T>& rows, Index first, T* dots) const {
+  template <class Finish = Keep>
+  void dot(const Rows<T>& rows, Index first, T* dots, Finish finish = {}) const {
     const Product<T> product{rows.values, rows.stride, 1,     values + first * depth, kPanel<T>,
                              dots,        kPanel<T>,   width, rows.upcoming};
-    multiply(product, rows.count, count - first);
+    multiply(product, rows.count, count - first, finish);
   }
 };
 

@@ -90,15 +90,9 @@ AUDITKIT_INLINE V lesser(V left, V right) {
   return left < right ? left : right;
 }
 
-// Combines term(0) to term(count − 1), in a tree so that few steps wait for the one before.
-template <class V, class Term, class Combine>
-AUDITKIT_INLINE V fold(Index count, V total, Term term, Combine combine) {
-  Index at = 0;
-  for (; at + 4 <= count; at += 4)
-    total = combine(combine(combine(term(at), term(at + 1)), combine(term(at + 2), term(at + 3))),
-                    total);
-  for (; at < count; ++at) total = combine(term(at), total);
-  return total;
+template <class V>
+AUDITKIT_INLINE V greater(V left, V right) {
+  return left > right ? left : right;
 }
 
 template <class V>
