@@ -1,0 +1,118 @@
+"""A table's rows as points, whatever mix of numbers, categories and gaps they hold.
+
+Each column adds to the squared distance between two rows. Another category adds 1, as does a value
+against a missing one, or a gap of about two standard deviations between numbers.
+"""
+
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from auditkit.subject.arrays import Floats, Indices
+from auditkit.subject.data import Dataset, Rows
+from auditkit.subject.subject import Subject
+
+_WIDEST_CODE = 24
+_VALUES_FOR_A_SCALE = 100_000
+
+
+class ColumnSpace:
+    """The model's input columns, on scales taken from the training data if there is any.
+
+    `weights` multiply what each column adds to the squared distance; a column of weight 0 is left
+    out.
+    """
+
+    def __init__(self, subject: Subject, weights: Mapping[str, float] | None = None) -> None:
+        frames = {
+            split: data.inputs.frame
+            for split, data in subject.splits.items()
+            if isinstance(data.inputs, Rows)
+        }
+        expected = subject.model.columns or {}
+        self.description = "the columns that the model reads"
+        self._columns: list[_Numbers | _Categories] = []
+        names = [name for name in frames["test"] if weights is None or weights[name] > 0]
+        for name in names:
+            cells = {split: frame[name] for split, frame in frames.items()}
+            unordered = name in expected and expected[name].categories is not None
+            is_number = not unordered and all(c.dtype.kind in "iufmM" for c in cells.values())
+            scale = 1.0 if weights is None else float(np.sqrt(weights[name]))
+            self._columns.append((_Numbers if is_number else _Categories)(cells, scale))
+        edges = [0, *accumulate(column.width for column in self._columns)]
+        self.slices = {
+            name: slice(*ends) for name, ends in zip(names, pairwise(edges), strict=True)
+        }
+        """Where each column lies within a point."""
+        self._width = max(edges[-1], 1)
+
+    def points(self, data: Dataset, rows: Indices) -> Tensor:
+        points = np.zeros((len(rows), self._width), np.float32)
+        for column, where in zip(self._columns, self.slices.values(), strict=True):
+            column.fill(points[:, where], data.split, rows)
+        return torch.from_numpy(points)
+
+
+class _Numbers:
+    """Standardised, then squeezed by asinh so that one wild value cannot decide a distance."""
+
+    def __init__(self, cells: Mapping[str, pd.Series], scale: float) -> None:
+        self.values = {split: _as_numbers(column) for split, column in cells.items()}
+        self.scale = scale
+        reference = next(iter(self.values.values()))
+        known = reference[np.isfinite(reference)] if np.isfinite(reference).any() else np.zeros(1)
+        known = np.sort(known)[:: -(-len(known) // _VALUES_FOR_A_SCALE)].astype(np.float64)
+        self.centre = known[len(known) // 2]
+        tamed = np.clip(known, known[len(known) // 100], known[-1 - len(known) // 100])
+        varied = [values for values in (tamed, known) if values[0] < values[-1]]
+        self.spread = varied[0].std() if varied else max(abs(self.centre), 1.0)
+        self.width = 1 if all(np.isfinite(values).all() for values in self.values.values()) else 2
+
+    def fill(self, points: Floats, split: str, rows: Indices) -> None:
+        values = np.arcsinh((self.values[split][rows] - self.centre) / self.spread)
+        if self.width == 2:
+            missing = ~np.isfinite(values)
+            values[missing] = 0
+            points[:, 1] = missing * self.scale
+        points[:, 0] = values * (self.scale / 2)
+
+
+class _Categories:
+    """One code a value, with "missing" a value like any other."""
+
+    def __init__(self, cells: Mapping[str, pd.Series], scale: float) -> None:
+        levels, values = pd.factorize(pd.concat(cells.values()), use_na_sentinel=False)
+        levels = levels.astype(np.min_scalar_type(len(values)))
+        ends = np.cumsum([len(column) for column in cells.values()])
+        self.levels = dict(zip(cells, np.split(levels, ends[:-1]), strict=True))
+        counts = np.bincount(next(iter(self.levels.values())), minlength=len(values))
+        # Ties go by spelling, so that a value's code does not depend on the order of the rows.
+        commonest_first = np.lexsort((np.array(list(map(str, values)), dtype=object), -counts))
+        self.codes = (scale * _codes(len(values))[commonest_first.argsort()]).astype(np.float32)
+        self.width = self.codes.shape[1]
+
+    def fill(self, points: Floats, split: str, rows: Indices) -> None:
+        points[:] = self.codes.take(self.levels[split][rows], axis=0)
+
+
+def _as_numbers(column: pd.Series) -> Floats:
+    if column.dtype.kind in "mM":
+        column = column.astype("int64").where(column.notna())
+    plain = isinstance(column.dtype, np.dtype)
+    numbers: Floats = column.to_numpy() if plain else column.to_numpy(np.float64, na_value=np.nan)
+    return numbers
+
+
+def _codes(count: int) -> Floats:
+    """Points that lie 1 apart: exactly for the first few, and on average for any beyond them."""
+    if count <= 2:
+        return np.eye(count)[:, 1:]
+    width = min(count, _WIDEST_CODE)
+    rare = np.random.default_rng(0).standard_normal((count - width, width))
+    rare /= np.linalg.norm(rare, axis=1, keepdims=True)
+    codes: Floats = np.vstack([np.eye(width), rare]) / np.sqrt(2)
+    return codes

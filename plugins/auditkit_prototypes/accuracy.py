@@ -1,0 +1,170 @@
+"""The self-check: label other cases by their nearest prototype, and by random picks instead."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from auditkit import kernels, stats, wording
+from auditkit.plugin import Check, Context, Curve, Estimate, Floats, Indices, Series
+from auditkit_prototypes.settings import PrototypeSettings
+from auditkit_prototypes.summary import Summary, at_most, nearest, rows_by_class
+
+_MOST_CASES = 4_000
+_LEAST_CASES = 10
+_DRAWS = 20
+_CURVE_POINTS = 8
+_TIMES_AS_MANY = 20
+_MOST_IN_REFERENCE = 20_000
+_SPREADS_BELOW_RANDOM = 3
+_SLACK = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class Accuracy:
+    """Every figure is a balanced accuracy: the mean over classes of the share labelled right."""
+
+    cases: int
+    chance: float
+    sizes: Indices
+    curve: list[Estimate]
+    random: Floats
+    """``[draws, sizes]``, with each prototype swapped for a random case of its class."""
+    reference_size: int
+    reference: Estimate
+    """With many more cases, picked at random."""
+
+    def checks(self) -> list[Check]:
+        ours, random = self.curve[-1], self.random[:, -1]
+        floor = float(random.mean() - _SPREADS_BELOW_RANDOM * random.std(ddof=1) - _SLACK)
+        # Each side gets the benefit of its interval, so that few cases cannot fail the check.
+        halfway = (self.chance + stats.ends(self.reference)[0]) / 2 - _SLACK
+        needed = halfway - (stats.ends(ours)[1] - ours.value)
+        number = wording.number
+        return [
+            Check(
+                name="not_below_random",
+                passed=ours.value >= floor,
+                value=ours.value,
+                limit=floor,
+                message=f"Labelling {wording.count(self.cases, 'case')} by the nearest prototype "
+                f"has a balanced accuracy of {number(ours.value)}; as many cases picked at random "
+                f"give {number(random.mean())}. Below {number(max(floor, 0))} would be clearly "
+                "worse than those.",
+            ),
+            Check(
+                name="enough_prototypes",
+                passed=ours.value >= needed,
+                value=ours.value,
+                limit=needed,
+                message=f"{wording.count(self.reference_size, 'case')} picked at random give "
+                f"{number(self.reference.value)}, and guessing gives {number(self.chance)}. The "
+                f"prototypes must keep half of that lead, which allowing for noise takes "
+                f"{number(max(needed, 0))}."
+                + ("" if ours.value >= needed else " Ask for more prototypes."),
+            ),
+        ]
+
+    def exhibit(self) -> Curve:
+        sizes, style = self.sizes.tolist(), "both" if len(self.sizes) > 1 else "points"
+        low, high = np.quantile(self.random, [0.05, 0.95], axis=0).tolist()
+        return Curve(
+            title="How well the prototypes tell the classes apart",
+            caption="Each case gets the class of its nearest prototype. The band around the random "
+            "picks holds nine draws in ten. Where the classes overlap, both lines stay near "
+            f"guessing ({wording.number(self.chance, 2)}).",
+            x_axis="Prototypes used",
+            y_axis="Balanced accuracy",
+            series=[
+                Series(label="Prototypes", x=sizes, y=[e.value for e in self.curve], style=style),
+                Series(
+                    label="Random picks",
+                    x=sizes,
+                    y=self.random.mean(axis=0).tolist(),
+                    low=low,
+                    high=high,
+                ),
+            ],
+        )
+
+
+def measure_accuracy(context: Context[PrototypeSettings], summary: Summary) -> Accuracy | None:
+    """None where there are too few cases, or too few classes, to tell anything apart."""
+    test, data, rng = context.test, summary.data, context.rng("accuracy")
+    held_out = _held_out(context, summary, rng)
+    if len(summary.pools) < 2 or sum(map(len, held_out)) < _LEAST_CASES:
+        return None
+    rows = np.concatenate(held_out)
+    queries, truth = summary.space.points(test, rows), test.labels[rows]
+    people = None if test.people is None else test.people[rows]
+    weights = np.concatenate([np.full(len(own), 1 / len(own)) for own in held_out]) / len(held_out)
+    pools = {
+        label: _strangers(summary, pool, rows, people, data is test)
+        for label, pool in summary.pools.items()
+    }
+
+    labels = data.labels[summary.prototypes]
+    picks = np.tile(summary.prototypes, (1 + _DRAWS, 1))
+    for label, slots in rows_by_class(labels).items():
+        for draw in picks[1:]:
+            draw[slots] = rng.choice(pools[label], len(slots), len(slots) > len(pools[label]))
+    sizes = _curve_sizes(len(labels), len(pools))
+    hits = _labels_by_size(summary, picks, labels, sizes, queries) == truth
+
+    each = min(_TIMES_AS_MANY * len(labels), max(_MOST_IN_REFERENCE, len(labels))) // len(pools)
+    many = np.concatenate([at_most(max(each, 1), pool, rng) for pool in pools.values()])
+    reference = data.labels[many[nearest(summary.points(many), queries)[1]]] == truth
+    return Accuracy(
+        len(rows),
+        1 / len(pools),
+        sizes,
+        [stats.weighted_share(hit, weights, people) for hit in hits[0]],
+        hits[1:] @ weights,
+        len(many),
+        stats.weighted_share(reference, weights, people),
+    )
+
+
+def _held_out(
+    context: Context[PrototypeSettings], summary: Summary, rng: np.random.Generator
+) -> list[Indices]:
+    """Test rows by class. Without training data: no prototype, and at most half of a class."""
+    groups = rows_by_class(context.test.labels)
+    classes = [rows for label, rows in groups.items() if label in summary.pools]
+    if summary.data is context.test:
+        classes = [np.setdiff1d(rows, summary.prototypes) for rows in classes]
+        classes = [at_most(len(rows) // 2, rows, rng) for rows in classes]
+    return [at_most(-(-_MOST_CASES // len(classes)), rows, rng) for rows in classes if len(rows)]
+
+
+def _strangers(
+    summary: Summary, pool: Indices, rows: Indices, people: Indices | None, same_split: bool
+) -> Indices:
+    """Keep the random picks from scoring by finding a held-out case, or its person, again."""
+    if same_split:
+        pool = np.setdiff1d(pool, rows)
+    if people is None or summary.data.people is None:
+        return pool
+    strangers = pool[~np.isin(summary.data.people[pool], people)]
+    return strangers if len(strangers) else pool
+
+
+def _curve_sizes(prototypes: int, classes: int) -> Indices:
+    rounds = np.geomspace(1, max(prototypes // classes, 1), _CURVE_POINTS).round().astype(int)
+    return np.unique(np.append(np.minimum(rounds * classes, prototypes), prototypes))
+
+
+def _labels_by_size(
+    summary: Summary, picks: Indices, labels: Indices, sizes: Indices, queries: Tensor
+) -> Indices:
+    """``[draws, sizes, queries]``: the label of the nearest among each draw's first picks."""
+    least = np.full((len(picks), len(queries)), np.inf, np.float32)
+    found = np.zeros(least.shape, labels.dtype)
+    by_size = []
+    for start, stop in zip([0, *sizes[:-1]], sizes, strict=True):
+        points = summary.points(picks[:, start:stop].ravel()).view(len(picks), stop - start, -1)
+        distances, winners = (part.numpy() for part in kernels.min_distances(points, queries))
+        found = np.where(distances < least, labels[start:stop][winners], found)
+        least = np.minimum(distances, least)
+        by_size.append(found)
+    return np.stack(by_size, axis=1)
