@@ -1,7 +1,7 @@
 """Everything that a plugin may use, beside `auditkit.kernels`, `stats` and `wording`."""
 
 from auditkit.config import Config, DataSpec, ModelSpec, Preprocess
-from auditkit.digests import combined_digest, file_digest
+from auditkit.digests import combined_digest, file_digest, frame_digest
 from auditkit.engine.context import Context
 from auditkit.engine.hookspecs import hookimpl
 from auditkit.engine.method import AnyMethod, Explanation, Method, Result, Settings
@@ -95,6 +95,7 @@ __all__ = [
     "existing",
     "file_digest",
     "first_line",
+    "frame_digest",
     "hookimpl",
     "listing",
     "load_function",
