@@ -27,7 +27,7 @@ def place_test_cases(
     context: Context[PrototypeSettings], summary: Summary
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """For each test case: the squared distance to the nearest prototype of any class, and whether
-    a criticism of its own class is nearer than all that class's prototypes."""
+    an under-represented criticism of its own class is nearer than all that class's prototypes."""
     test = context.test
     shards = [rows for own in rows_by_class(test.labels).values() for rows in batches(own, SHARD)]
     placed = context.map(partial(_place, summary, test), shards, "Placing the test cases")
@@ -43,7 +43,8 @@ def _place(summary: Summary, test: Dataset, rows: Indices) -> tuple[Floats, NDAr
     own = summary.of_class(summary.prototypes, label)
     if not len(own):
         return distances, np.zeros(len(rows), bool)
-    criticisms = summary.criticisms[summary.of_class(summary.criticisms, label)]
+    missed = summary.criticisms[summary.witness >= 0]
+    criticisms = missed[summary.of_class(missed, label)]
     landmarks = summary.points(np.concatenate([summary.prototypes[own], criticisms]))
     return distances, nearest(landmarks, points)[1] >= len(own)
 

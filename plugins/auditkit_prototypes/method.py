@@ -196,9 +196,9 @@ def _on_errors(errors: Errors | None) -> str:
 def _error_bars(errors: Errors) -> Bars:
     return Bars(
         title="Where the model errs",
-        caption=f"{wording.count(errors.cases_near_criticisms, 'test case')} are nearer to a "
-        "criticism of their class than to its prototypes. The others are weighted to the same "
-        "mix of classes.",
+        caption=f"{wording.count(errors.cases_near_criticisms, 'test case')} are nearer to an "
+        "under-represented criticism of their class than to its prototypes. The others are "
+        "weighted to the same mix of classes.",
         detail=True,
         axis="Share of wrong decisions",
         bars=[
@@ -210,7 +210,7 @@ def _error_bars(errors: Errors) -> Bars:
 
 def _limits(context: Context[PrototypeSettings], summary: Summary) -> list[str]:
     limits = [
-        "Prototypes describe the data. They do not show that the model decides by likeness to them.",
+        "Prototypes describe the data. They do not show that the model decides by such likeness.",
         f"Cases are compared by {summary.space.description}. An expert may find other cases alike.",
     ]
     if context.subject.train is None:

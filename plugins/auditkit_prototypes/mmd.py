@@ -67,15 +67,22 @@ def choose_prototypes(clouds: Sequence[Cloud], count: int) -> list[tuple[int, in
     return chosen
 
 
-def choose_criticisms(cloud: Cloud, count: int) -> list[int]:
-    """Greedily maximise Σ|witness| + log det K over the criticisms, by a growing Cholesky factor."""
-    strength = np.abs(cloud.witness())
+def choose_criticisms(cloud: Cloud, count: int, most_overdone: int) -> list[int]:
+    """Greedily maximise Σ|witness| + log det K over the criticisms, by a growing Cholesky factor.
+
+    At most `most_overdone` of them have a negative witness. Among few prototypes, their own
+    neighbours would otherwise outscore every rare kind of case that they miss.
+    """
+    witness = cloud.witness()
+    strength, overdone = np.abs(witness), witness < 0
     unexplained = np.ones(len(strength))
     factor = np.zeros((min(count, len(strength)), len(strength)))
     least = torch.finfo(cloud.points.dtype).eps
     chosen: list[int] = []
     for step in range(len(factor)):
         gains = strength + np.log(unexplained) + cloud.barred
+        if overdone[chosen].sum() >= most_overdone:
+            gains[overdone] = -np.inf
         if gains[point := int(gains.argmax())] == -np.inf:
             break
         residual = cloud.take(point) - factor[:step, point] @ factor[:step]

@@ -96,7 +96,7 @@ def summarise(context: Context[PrototypeSettings]) -> Summary:
     described = [pair for pair in zip(rows, clouds, strict=True) if pair[1].prototypes]
     criticisms, witness = [], []
     for pool, cloud in described:
-        points = choose_criticisms(cloud, settings.criticisms)
+        points = choose_criticisms(cloud, settings.criticisms, settings.criticisms // 2)
         criticisms.append(pool[points])
         witness.append(cloud.witness()[points])
     sizes = [len(pool) for pool in rows]

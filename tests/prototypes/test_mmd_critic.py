@@ -40,7 +40,7 @@ def test_each_step_is_the_best_by_the_definitions(seed):
 
     witness = kernel.mean(axis=0) - kernel[prototypes].mean(axis=0)
     assert cloud.witness() == pytest.approx(witness)
-    assert choose_criticisms(cloud, 5) == greedily(
+    assert choose_criticisms(cloud, 5, 5) == greedily(
         lambda c: np.abs(witness[c]).sum() + np.linalg.slogdet(kernel[np.ix_(c, c)])[1],
         sorted(set(range(60)) - set(prototypes)),
         5,
@@ -59,5 +59,5 @@ def test_no_copy_is_chosen_twice():
     points = torch.tensor([[0.0], [1.0], [5.0]]).repeat(20, 1)
     cloud = Cloud(points, 1.0)
     assert len(choose_prototypes([cloud], 2)) == 2
-    chosen = cloud.prototypes + choose_criticisms(cloud, 10)
+    chosen = cloud.prototypes + choose_criticisms(cloud, 10, 10)
     assert sorted(points[chosen].flatten().tolist()) == [0, 1, 5]

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.stats import binom
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -140,12 +141,12 @@ def test_a_kind_of_case_that_training_lacks_is_uncovered():
 
 def test_the_error_gap_is_not_fooled_by_the_mix_of_classes():
     rng, misses = np.random.default_rng(0), 0
-    for _ in range(200):
+    for _ in range(1000):
         labels = rng.integers(2, size=1000)
         wrong, criticised = rng.random((2, 1000)) < np.where(labels, 0.5, 0.05)
         gap = compare_errors(wrong, criticised, labels, None).gap
         misses += not gap.low <= 0 <= gap.high
-    assert misses <= 10
+    assert misses <= binom.ppf(0.99, 1000, 0.05)
 
 
 def test_more_prototypes_than_a_class_has_cases():
