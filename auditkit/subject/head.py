@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from auditkit.subject.arrays import Floats, Indices, Matrix
+from auditkit.subject.arrays import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """What the head minimised: ``Σ wᵢ·lossᵢ + l2/2·‖W‖² + l1·‖W‖₁ + bias_l2/2·‖b‖²``."""
+    """What the head minimised: ``Σ wᵢ·lossᵢ + l2/2·‖W‖² + l1·‖W‖₁``, and likewise for the bias."""
 
     case_weights: Floats
     l2: float
     l1: float = 0.0
     bias_l2: float = 0.0
-    refit: Callable[[Matrix, Indices, Floats], tuple[Floats, Floats | None]] | None = None
-    """Fits a fresh head to embeddings, labels and case weights with the library's own solver."""
+    bias_l1: float = 0.0
+    converges: bool = True
+    """Whether its solver seeks the minimum. Stochastic descent only wanders near it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Influence on a linear head, where the objective is convex and can really be refitted."""

@@ -1,0 +1,131 @@
+"""Training labels that may be wrong, ranked for review."""
+
+import numpy as np
+from scipy import special
+
+from auditkit import stats
+from auditkit.plugin import Context, Finding, Floats, Images, Indices, Metric, Table
+from auditkit.wording import count
+from auditkit_influence.chapter import Chapter
+from auditkit_influence.estimator import Estimator, largest_first, require_finite
+from auditkit_influence.settings import InfluenceSettings
+
+_LISTED_SHARE = 0.1
+_NAMED_IN_THE_FINDING = 25
+
+
+def review_labels(
+    context: Context[InfluenceSettings], estimator: Estimator, chapter: Chapter
+) -> None:
+    train, subject, own = context.train, context.subject, estimator.own()
+    require_finite(own.left_out_logits, own.self_influence)
+    labels, everyone = train.labels, np.arange(len(train))
+    log_probabilities = special.log_softmax(
+        own.left_out_logits - _log_class_weights(context), axis=1
+    )
+    suspicion = -log_probabilities[everyone, labels]
+    plain_loss = subject.task.loss(context.outputs(train).probabilities, labels)
+    suggested, is_suspect = _suggestions(np.exp(log_probabilities), labels)
+    suspects = int(is_suspect.sum())
+
+    order = largest_first(suspicion)
+    plain_ranks = np.argsort(largest_first(plain_loss))
+    length = max(
+        int(np.ceil(_LISTED_SHARE * len(train))),
+        np.flatnonzero(is_suspect[order]).max(initial=0) + 1,
+    )
+    listed = order[:length]
+    chapter.arrays |= {
+        "suspicion": suspicion,
+        "plain_loss": plain_loss,
+        "self_influence": own.self_influence,
+    }
+    chapter.metrics["suspect_share"] = Metric(
+        **stats.share(is_suspect, train.people).model_dump(),
+        label="Training labels that look wrong",
+        sample_size=len(train),
+    )
+    chapter.metrics["plain_loss_overlap"] = Metric(
+        value=float(np.mean(plain_ranks[listed] < length)),
+        label="Review list shared with a ranking by plain loss",
+    )
+    chapter.exhibits.append(
+        Table(
+            title="Training labels to review",
+            caption="The likeliest wrong labels come first. Plain loss is the simple baseline.",
+            columns=[
+                "Case",
+                "Id",
+                "Label",
+                "Suggested label",
+                "Suspicion",
+                "Plain loss",
+                "Rank by plain loss",
+                "Self-influence",
+            ],
+            rows=[
+                [
+                    train.case(row),
+                    _known_as(context, row),
+                    subject.class_name(labels[row]),
+                    subject.class_name(suggested[row]) if suggested[row] != labels[row] else None,
+                    float(suspicion[row]),
+                    float(plain_loss[row]),
+                    int(plain_ranks[row]) + 1,
+                    float(own.self_influence[row]),
+                ]
+                for row in listed
+            ],
+            personal=True,
+            export="label_review",
+        )
+    )
+    chapter.limits.append(
+        "A label that looks wrong may be a hard case with a right label. Only a review can tell."
+    )
+    if not suspects:
+        chapter.answer.append("No training label looks wrong.")
+        return
+    message = (
+        f"{suspects:,} of {count(len(train), 'training label')} "
+        f"{'looks' if suspects == 1 else 'look'} wrong in the light of the other cases."
+    )
+    chapter.answer.append(message)
+    chapter.findings.append(
+        Finding(
+            code="influence.suspect_labels",
+            severity="info",
+            message=message,
+            action="Check the labels at the top of the review list in the annex against their source.",
+            cases=[train.case(row) for row in order[is_suspect[order]][:_NAMED_IN_THE_FINDING]],
+        )
+    )
+
+
+def _known_as(context: Context[InfluenceSettings], row: int) -> str | None:
+    train = context.train
+    if train.ids is not None:
+        return str(train.ids[row])
+    return train.inputs.name(row) if isinstance(train.inputs, Images) else None
+
+
+def _log_class_weights(context: Context[InfluenceSettings]) -> Floats:
+    """Class weights shift a model's odds by design, which says nothing about a label."""
+    head, labels = context.subject.model.head, context.train.labels
+    weights = np.ones(len(context.subject.task.classes))
+    if head is not None and head.objective is not None:
+        weights[labels] = head.objective(labels).case_weights
+    return np.log(np.where(weights > 0, weights, 1))
+
+
+def _suggestions(
+    probabilities: Floats, labels: Indices
+) -> tuple[Indices, "np.typing.NDArray[np.bool_]"]:
+    """A label is suspect if another class is likeliest, and as likely as for its own typical case."""
+    everyone, classes = np.arange(len(labels)), probabilities.shape[1]
+    sizes = np.bincount(labels, minlength=classes)
+    typical = np.bincount(labels, probabilities[everyone, labels], classes) / np.maximum(sizes, 1)
+    likeliest = np.where(sizes > 0, probabilities, -1).argmax(axis=1)
+    return likeliest, (likeliest != labels) & (
+        probabilities[everyone, likeliest] >= typical[likeliest]
+    )
