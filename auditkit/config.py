@@ -76,6 +76,7 @@ class DataSpec(Record):
     id: str | None = None
     person: str | None = None
     groups: list[str] = []
+    predictions: str | None = None
     image: str | None = None
     text: str | None = None
     personal: bool = True

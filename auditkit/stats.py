@@ -1,8 +1,10 @@
-"""95% intervals that methods share. Cases of one person count as one draw."""
+"""95% intervals and tests that methods share. Cases of one person count as one draw."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
@@ -16,7 +18,7 @@ TAIL = 0.025
 
 def standard_error(deviations: Floats, people: Indices | None) -> tuple[float, int]:
     """For a mean, from each case's deviation from it. Also returns the degrees of freedom."""
-    totals = deviations
+    totals: NDArray[Any] = deviations
     if people is not None:
         totals = np.bincount(np.unique(people, return_inverse=True)[1], weights=deviations)
     freedom = len(totals) - 1
@@ -35,12 +37,12 @@ def mean(values: Floats, people: Indices | None = None) -> Estimate:
     return Estimate(value=centre, low=centre - reach, high=centre + reach)
 
 
-def share(hits: Flags, people: Indices | None = None) -> Estimate:
+def share(hits: Flags, people: Indices | None = None, tail: float = TAIL) -> Estimate:
     """The Clopper-Pearson interval, widened where people repeat."""
     rate = float(np.mean(hits))
     size = effective_people(len(hits), people)
     spread = max(variance((hits - rate) / len(hits), people), rate * (1 - rate) / len(hits))
-    return bounded(rate, spread * size / (size + 1), size)
+    return bounded(rate, spread * size / (size + 1), size, tail)
 
 
 def weighted_share(hits: Flags, weights: Floats, people: Indices | None = None) -> Estimate:
@@ -109,7 +111,8 @@ def placements(scores: Floats, members: Flags) -> Floats:
     inside = np.bincount(level[members], minlength=len(levels)) / members.sum()
     outside = np.bincount(level[~members], minlength=len(levels)) / (~members).sum()
     beaten, beating = outside.cumsum() - outside / 2, 1 - inside.cumsum() + inside / 2
-    return np.where(members, beaten[level], beating[level])
+    placed: Floats = np.where(members, beaten[level], beating[level])
+    return placed
 
 
 def auc(scores: Floats, labels: Indices | Flags, people: Indices | None = None) -> Auc | None:
@@ -143,3 +146,70 @@ def auc(scores: Floats, labels: Indices | Flags, people: Indices | None = None) 
         chance = (inside + outside).sum() / 12 / (classes * (classes - 1))
     value = float(np.clip(np.mean(areas), 0, 1))
     return Auc(value, variance(contributions / classes, people), 1 / weight, chance)
+
+
+def holm(p_values: Floats, weights: Floats | None = None) -> Floats:
+    """P-values corrected for their number. A test of more weight is corrected less."""
+    weights = np.ones(len(p_values)) if weights is None else weights
+    order = np.argsort(p_values / weights, kind="stable")
+    remaining = weights[order][::-1].cumsum()[::-1]
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate((p_values / weights)[order] * remaining)
+    return corrected.clip(max=1)
+
+
+def numbers_in(column: pd.Series) -> Floats | None:
+    """A column of quantities or dates as floats, NaN where missing. None for categories."""
+    if pd.api.types.is_datetime64_any_dtype(column):
+        column = (column - column.min()).dt.total_seconds()
+    if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
+        return None
+    numbers: Floats = column.to_numpy(float, na_value=np.nan)
+    return numbers
+
+
+def column_scores(column: pd.Series, labels: Indices, folds: Indices) -> tuple[Floats, Indices]:
+    """What one column says about the labels: ``[cells, classes]`` scores, and each case's cell.
+
+    A cell is a category, or a band of numbers, in one fold. Its scores are the shares of the
+    classes at that value in the other folds, so a column of ids says nothing.
+    """
+    numbers = numbers_in(column)
+    if numbers is not None and len(known := np.sort(numbers[~np.isnan(numbers)])):
+        bands = np.clip(len(known) // 15, 2, 200)
+        edges = np.unique(known[np.arange(1, bands) * len(known) // bands])
+        # An edge that many cases share, such as zero, is a band of its own.
+        common = edges[np.searchsorted(known, edges, "right") - np.searchsorted(known, edges) > 2]
+        edges = np.union1d(edges, np.nextafter(common, np.inf))
+        values = np.where(np.isnan(numbers), 0, 1 + np.searchsorted(edges, numbers, "right"))
+    else:
+        values = pd.factorize(column, use_na_sentinel=False)[0]
+    shape = (folds.max() + 1, values.max() + 1, labels.max() + 1)
+    cells = folds * shape[1] + values
+    counts = np.bincount(cells * shape[2] + labels, minlength=np.prod(shape)).reshape(shape)
+    others = counts.sum(axis=0) - counts + np.bincount(labels) / len(labels)
+    return (others / others.sum(axis=2, keepdims=True)).reshape(-1, shape[2]), cells
+
+
+def column_aucs(column: pd.Series, labels: Indices, folds: Indices) -> Floats:
+    """For each class against the rest, the AUC of `column_scores`; 0.5 if it has no cases."""
+    scores, cells = column_scores(column, labels, folds)
+    inside = np.bincount(cells * scores.shape[1] + labels, minlength=scores.size)
+    inside = inside.reshape(scores.shape)
+    areas = np.full(scores.shape[1], 0.5)
+    totals = inside.sum(axis=1)
+    for label in np.flatnonzero(inside.any(axis=0) & (inside.sum(axis=0) < len(labels))):
+        level = np.unique(scores[:, label], return_inverse=True)[1]
+        members = np.bincount(level, inside[:, label])
+        rest = np.bincount(level, totals) - members
+        areas[label] = members @ (rest.cumsum() - rest / 2) / (members.sum() * rest.sum())
+    return areas
+
+
+def person_folds(cases: int, people: Indices | None, rng: np.random.Generator) -> Indices:
+    """One of five folds for each case, the same for all cases of one person."""
+    return (
+        rng.permutation(cases) % 5
+        if people is None
+        else rng.permutation(people.max() + 1)[people] % 5
+    )

@@ -13,6 +13,7 @@ from auditkit.evidence.manifest import DataIdentity
 from auditkit.subject.arrays import Indices
 from auditkit.subject.columns import find_column, loose, typed_column
 from auditkit.subject.data import Dataset, Inputs, Rows, Texts
+from auditkit.subject.deployed import read_deployed
 from auditkit.subject.labels import (
     class_spellings,
     encode_labels,
@@ -86,6 +87,8 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
         datasets[split] = Dataset(
             split, inputs[index], labels, tables[index], identity, ids, persons, tuple(spec.groups)
         )
+    deployed = read_deployed(sources["test"], spec, spellings)
+    datasets["test"] = replace(datasets["test"], deployed=deployed)
 
     digest = model.identity.digest and combined_digest(
         model.identity.digest, list(columns), classes, task.positive, task.threshold
@@ -118,7 +121,8 @@ def _input_columns(
     else:
         names = config.model.columns
         if names is None:
-            names = [n for n in sources[0].frame.columns if n not in (target, spec.id, spec.person)]
+            others = {loose(n) for n in (target, spec.id, spec.person, spec.predictions) if n}
+            names = [name for name in sources[0].frame.columns if loose(name) not in others]
             if model.input_width not in (None, len(names)):
                 names = [name for name in names if name not in spec.groups]
             assumptions.append(

@@ -12,7 +12,7 @@ import pandas as pd
 from auditkit.digests import combined_digest, frame_digest
 from auditkit.evidence.base import case_name
 from auditkit.evidence.manifest import DataIdentity
-from auditkit.subject.arrays import Batch, Indices
+from auditkit.subject.arrays import Batch, Floats, Indices
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -90,6 +90,15 @@ class Images(Inputs):
 
 
 @dataclass(frozen=True, eq=False)
+class Deployed:
+    """What the system in service said about `rows`: either decisions, or one probability each."""
+
+    rows: Indices
+    decisions: Indices | None = None
+    probabilities: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     split: str
     inputs: Inputs
@@ -103,6 +112,8 @@ class Dataset:
     """A number for each case's person, the same across splits, if `[data] person` is set."""
     groups: tuple[str, ...] = ()
     """The columns of `table` that name groups."""
+    deployed: Deployed | None = None
+    """For the test data, if `[data] predictions` is set."""
 
     def __len__(self) -> int:
         return len(self.labels)

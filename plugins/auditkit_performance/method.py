@@ -19,6 +19,7 @@ from auditkit.plugin import (
 )
 from auditkit_performance.calibration import CASES_A_BIN, Forecasts, miscalibration
 from auditkit_performance.decisions import Decisions
+from auditkit_performance.reproduction import reproduce
 from auditkit_performance.skill import judge_skill
 
 LABELS = {
@@ -30,12 +31,15 @@ LABELS = {
     "specificity": "Specificity",
     "positive_predictive_value": "Positive predictive value",
     "negative_predictive_value": "Negative predictive value",
+    "reproduced": "Share of the deployed system's predictions reproduced",
 }
 
 
 class PerformanceSettings(Settings):
     calibration_tolerance: float = Field(default=0.05, gt=0, lt=1)
     """The average error in the probabilities that is large enough to warn of."""
+    reproduction_tolerance: float = Field(default=0.01, ge=0, lt=1)
+    """How far a deployed probability near 0.5 may be from the model's. Less toward 0 and 1."""
 
 
 class Performance(Method[PerformanceSettings]):
@@ -74,11 +78,17 @@ class Performance(Method[PerformanceSettings]):
         if len(task.classes) > 2:
             exhibits += decisions.by_class()
         commonest = np.bincount(test.labels).max() / len(test)
+        reproduction = ""
+        if test.deployed is not None:
+            outcome = reproduce(subject, probabilities, context.settings.reproduction_tolerance)
+            measured["reproduced"], reproduction = outcome.share, f" {outcome.sentence}"
+            findings += outcome.findings
         return Result(
             answer=f"The model decides {wording.percent(accuracy.value)} of "
             f"{wording.count(len(test), 'test case')} correctly (95% interval "
             f"{wording.percent(accuracy.low or 0)} to {wording.percent(accuracy.high or 0)}). "
-            f"Always choosing the commonest class would get {wording.percent(commonest)} right.",
+            f"Always choosing the commonest class would get {wording.percent(commonest)} right."
+            f"{reproduction}",
             metrics={
                 name: Metric(**value.model_dump(), label=LABELS[name], sample_size=len(test))
                 for name, value in measured.items()
@@ -134,6 +144,11 @@ def _limits(subject: Subject) -> list[str]:
         limits.append(
             f"The test cases cover {present:,} of the model's {classes:,} classes, and say "
             "nothing about the others."
+        )
+    if subject.test.deployed is None:
+        limits.append(
+            "The model was not compared with the system in service. [data] predictions can name a "
+            "column of that system's own predictions."
         )
     if subject.test.people is None:
         limits.append(

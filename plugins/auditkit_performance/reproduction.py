@@ -1,0 +1,77 @@
+"""Whether the audited model is the one in service."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditkit import stats, wording
+from auditkit.plugin import Estimate, Finding, Floats, Subject
+
+_MOST_STRAYS = 0.001
+_CASES_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    share: Estimate
+    sentence: str
+    findings: list[Finding]
+
+
+def reproduce(subject: Subject, probabilities: Floats, tolerance: float) -> Reproduction:
+    deployed, people = subject.test.deployed, subject.test.people
+    assert deployed is not None
+    ours = probabilities[deployed.rows]
+    if deployed.decisions is not None:
+        margins, cases = subject.task.margins(ours), np.arange(len(ours))
+        shortfall = margins.max(axis=1) - margins[cases, deployed.decisions]
+        # A case on the very boundary may fall either way on other hardware.
+        excess, what = shortfall - _leeway(ours.max(axis=1), tolerance), "decisions"
+    else:
+        assert deployed.probabilities is not None
+        excess, what = _closest_reading(subject, ours, deployed.probabilities, tolerance)
+    differing = int((excess > 0).sum())
+    share = stats.share(excess <= 0, None if people is None else people[deployed.rows])
+    compared = wording.count(len(ours), "test case")
+    if not differing:
+        sentence = f"It reproduces the deployed system's {what} on the {compared} compared."
+        return Reproduction(share, sentence, [])
+    sentence = (
+        f"The audited model differs from the deployed system's {what} on {differing:,} of "
+        f"{compared}."
+    )
+    strays = differing <= _MOST_STRAYS * len(ours)
+    worst = np.argsort(-excess, stable=True)[: min(differing, _CASES_NAMED)]
+    finding = Finding(
+        code="performance.stray_predictions" if strays else "performance.not_reproduced",
+        severity="info" if strays else "critical",
+        message=sentence,
+        action="Look up how these cases were recorded."
+        if strays
+        else "Compare the weights, preprocessing, class order and threshold with those in "
+        "service. Until they agree, this dossier may describe another model.",
+        cases=[subject.test.case(row) for row in np.sort(deployed.rows[worst])],
+    )
+    return Reproduction(share, sentence, [finding])
+
+
+def _leeway(probabilities: Floats, tolerance: float) -> Floats:
+    """About the same in log-odds everywhere, so that small risks are compared closely too."""
+    return tolerance * np.maximum(4 * probabilities * (1 - probabilities), 0.1)
+
+
+def _closest_reading(
+    subject: Subject, ours: Floats, theirs: Floats, tolerance: float
+) -> tuple[Floats, str]:
+    """The column does not say what it is the probability of, so take the reading that fits best."""
+    decimals = next((d for d in range(1, 7) if np.abs(theirs - theirs.round(d)).max() < 1e-7), 7)
+    rounding = 0.5 * 10.0**-decimals + 1e-7
+    best = int(np.abs(ours - theirs[:, None]).mean(axis=0).argmin())
+    decided = ours[np.arange(len(ours)), subject.task.decide(ours)]
+    readings = {
+        f"probabilities of “{subject.class_name(best)}”": ours[:, best],
+        "probabilities of the likeliest class": ours.max(axis=1),
+        "probabilities of the class decided": decided,
+    }
+    what = min(readings, key=lambda name: np.abs(readings[name] - theirs).mean())
+    return np.abs(readings[what] - theirs) - _leeway(theirs, tolerance) - rounding, what

@@ -1,0 +1,164 @@
+"""Find the groups that the model serves worse, corrected across all the comparisons."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditkit import stats, wording
+from auditkit.plugin import Check, Finding, Subject
+from auditkit_subgroups.groups import RARE, Group, Grouping
+from auditkit_subgroups.measures import Measure
+
+LEVEL = 0.05
+TESTED = ("error_rate", "false_negative_rate", "false_positive_rate", "calibration")
+# The plainest question, the error rate of a whole group, gets most of the 5%. Adding columns or
+# measures then costs it little power.
+_MAIN_SHARE = 0.75
+_LEAST_DIFFERENCE, _LARGE_DIFFERENCE, _LEAST_BIAS = 0.02, 0.1, 0.05
+_SHUFFLES, _MOST_ALARMS = 40, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    grouping: Grouping
+    group: Group
+    measure: Measure
+    own: float
+    rest: float
+    p_value: float
+
+    @property
+    def is_main(self) -> bool:
+        return self.measure.name == "error_rate" and len(self.grouping.columns) == 1
+
+    def matters(self, ratio: float) -> bool:
+        if not self.measure.is_rate:
+            apart = min(abs(self.own), abs(self.own - self.rest))
+            return apart >= _LEAST_BIAS and abs(self.own) > abs(self.rest)
+        difference = self.own - self.rest
+        in_proportion = difference >= _LEAST_DIFFERENCE and self.own >= ratio * self.rest
+        return in_proportion or difference >= _LARGE_DIFFERENCE
+
+    def sentence(self) -> str:
+        who = f"For the group “{self.group.shown}”"
+        if self.measure.is_rate:
+            return (
+                f"{who} the {self.measure.label.lower()} is {_roughly(self.own)}, against "
+                f"{_roughly(self.rest)} for everyone else"
+            )
+        return (
+            f"{who} the stated probabilities are {100 * abs(self.own):.0f} percentage points too "
+            f"{'high' if self.own > 0 else 'low'} on average, unlike those for everyone else"
+        )
+
+
+def _roughly(share: float) -> str:
+    """Whole percentages: exact ones, beside the tables, could expose a tiny intersection."""
+    return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"
+
+
+def judged(grouping: Grouping, min_people: int) -> stats.Flags:
+    """A pool of rare values is no group of people, so it is shown but not judged."""
+    named = [not any(key.endswith(f"={RARE}") for key in group.keys) for group in grouping.groups]
+    enough: stats.Flags = (grouping.people >= min_people) & named
+    return enough
+
+
+def compare(grouping: Grouping, measures: Sequence[Measure], min_people: int) -> list[Comparison]:
+    comparisons = []
+    for measure in measures:
+        found = measure.contrast(grouping.codes, len(grouping.groups))
+        comparisons += [
+            Comparison(
+                grouping, grouping.groups[at], measure, found.own[at], found.rest[at], p_value
+            )
+            for at in np.flatnonzero(judged(grouping, min_people))
+            if not np.isnan(p_value := found.p_values[at])
+        ]
+    return comparisons
+
+
+def supported(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """Those that stand when the chance of any false alarm among them all is held to 5%."""
+    counts = Counter(comparison.is_main for comparison in comparisons)
+    shares = {True: _MAIN_SHARE, False: 1 - _MAIN_SHARE}
+    weights = np.array([shares[c.is_main] / counts[c.is_main] for c in comparisons])
+    corrected = stats.holm(np.array([c.p_value for c in comparisons]), weights)
+    return [c for c, p_value in zip(comparisons, corrected, strict=True) if p_value < LEVEL]
+
+
+def gap_findings(gaps: Sequence[Comparison]) -> list[Finding]:
+    """One for each column or pair. An intersection counts only where its parents show nothing."""
+    whole = {(gap.group.keys[0], gap.measure.name) for gap in gaps if len(gap.group.keys) == 1}
+    by_columns: dict[tuple[str, ...], list[Comparison]] = {}
+    for gap in gaps:
+        keys = gap.group.keys
+        if len(keys) == 1 or not any((key, gap.measure.name) in whole for key in keys):
+            by_columns.setdefault(gap.grouping.columns, []).append(gap)
+    findings = []
+    for columns, found in by_columns.items():
+        found.sort(key=lambda gap: (gap.measure.name != "error_rate", -abs(gap.own - gap.rest)))
+        more = f" ({wording.count(len(found) - 1, 'more gap')} in the tables)" if found[1:] else ""
+        findings.append(
+            Finding(
+                code="subgroups.gap",
+                severity="warning",
+                message=f"{found[0].sentence()}{more}.",
+                action="Find the cause: too few such training cases, poorer records, or outcomes "
+                "that differ in truth. Then correct it, or record why the gap is acceptable.",
+                about=[*columns, *sorted({" & ".join(gap.group.keys) for gap in found})],
+            )
+        )
+    return findings
+
+
+def selection_findings(
+    subject: Subject, groupings: Sequence[Grouping], found: Mapping[str, Measure], min_people: int
+) -> list[Finding]:
+    """Information only: any accurate model selects unevenly where the outcomes are uneven."""
+    if subject.task.positive is None:
+        return []
+    every = [c for g in groupings for c in compare(g, [found["selection_rate"]], min_people)]
+    sure = [c for c in supported(every) if c.own - c.rest >= 0.05]
+    findings = []
+    for grouping in groupings:
+        if mine := [c for c in sure if c.grouping is grouping]:
+            top = max(mine, key=lambda comparison: comparison.own - comparison.rest)
+            base = found["base_rate"].contrast(grouping.codes, len(grouping.groups))
+            at = grouping.groups.index(top.group)
+            findings.append(
+                Finding(
+                    code="subgroups.selection_differs",
+                    severity="info",
+                    message=f"The model decides “{subject.class_name(subject.task.positive)}” for "
+                    f"{_roughly(top.own)} of the group “{top.group.shown}” and "
+                    f"{_roughly(top.rest)} of everyone else; the true shares are "
+                    f"{_roughly(base.own[at])} and {_roughly(base.rest[at])}.",
+                    action="Decide whether this difference is justified for the intended use.",
+                    about=[*grouping.columns, *top.group.keys],
+                )
+            )
+    return findings
+
+
+def shuffle_check(
+    groupings: Sequence[Grouping], errors: Measure, min_people: int, rng: np.random.Generator
+) -> Check:
+    """Deal the groups out to people at random: the test should then stay quiet."""
+    people = np.arange(len(errors.values)) if errors.people is None else errors.people
+    _, first, person = np.unique(people, return_index=True, return_inverse=True)
+    alarms = 0
+    for _ in range(_SHUFFLES):
+        donor = rng.permutation(first)[person]
+        shuffled = [Grouping(g.columns, g.groups, g.codes[donor], g.people) for g in groupings]
+        alarms += bool(supported([c for g in shuffled for c in compare(g, [errors], min_people)]))
+    return Check(
+        name="shuffled_groups",
+        passed=alarms <= _MOST_ALARMS,
+        message=f"With the groups dealt out at random, the test of error rates raised an alarm in "
+        f"{alarms} of {_SHUFFLES} trials; up to 2 are expected, and {_MOST_ALARMS} allowed.",
+        value=alarms,
+        limit=_MOST_ALARMS,
+    )

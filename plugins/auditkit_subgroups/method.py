@@ -1,0 +1,187 @@
+"""The `subgroups` method."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from auditkit import stats, wording
+from auditkit.plugin import (
+    Context,
+    Estimate,
+    Exhibit,
+    InputError,
+    Method,
+    Metric,
+    NotApplicable,
+    Result,
+    Settings,
+    Subject,
+)
+from auditkit_subgroups import exhibits, gaps
+from auditkit_subgroups.groups import LEAST_PEOPLE_SHOWN, Grouping, by_column, intersections
+from auditkit_subgroups.measures import Measure, measures, widest_gap
+from auditkit_subgroups.proxies import Proxy, find_proxies, proxy_findings
+
+LABELS = {
+    "error_rate_gap": "Widest gap in error rate",
+    "false_negative_rate_gap": "Widest gap in false negative rate",
+    "false_positive_rate_gap": "Widest gap in false positive rate",
+    "selection_rate_gap": "Widest gap in selection rate",
+    "selection_rate_ratio": "Lowest selection rate over the highest",
+}
+
+
+class SubgroupSettings(Settings):
+    min_people: int = Field(default=30, ge=LEAST_PEOPLE_SHOWN)
+    """A group with fewer people among the test cases is not judged."""
+    gap_ratio: float = Field(default=1.25, ge=1)
+    """How many times everyone else's rate of errors is large enough to warn of."""
+    proxy_auc: float = Field(default=0.8, gt=0.5, le=1)
+    bands: dict[str, list[float]] = {}
+    """Where to cut a numeric column, as in ``{ age = [25, 62] }``. The default is its quartiles."""
+    intersections: bool = True
+
+
+class Subgroups(Method[SubgroupSettings]):
+    name = "subgroups"
+    title = "Groups"
+    question = "Does the model serve some groups worse, and does any input stand in for a group?"
+    settings = SubgroupSettings
+    metrics = (*LABELS, *(f"{name}.*" for name in LABELS), "proxy_auc")
+
+    def validate(self, context: Context[SubgroupSettings]) -> None:
+        test = context.test
+        for column, edges in context.settings.bands.items():
+            where = f"methods.subgroups.bands.{column}"
+            if column not in test.groups:
+                raise InputError(f"{where}: that column is not in [data] groups")
+            cells = test.table[column]
+            if not pd.api.types.is_numeric_dtype(cells) or stats.numbers_in(cells) is None:
+                raise InputError(f"{where}: that column does not hold numbers")
+            if not edges or edges != sorted(set(edges)):
+                raise InputError(f"{where}: list one or more edges in rising order")
+        if not test.groups:
+            raise NotApplicable("No groups were named in [data] groups, so none were compared.")
+
+    def run(self, context: Context[SubgroupSettings]) -> Result:
+        subject, test, settings = context.subject, context.test, context.settings
+        least = settings.min_people
+        whole = [by_column(subject, c, settings.bands.get(c)) for c in dict.fromkeys(test.groups)]
+        groupings = whole + (intersections(whole, test.people) if settings.intersections else [])
+        found = measures(subject, context.outputs(test).probabilities)
+        tested = [found[name] for name in gaps.TESTED if name in found]
+        compare = partial(gaps.compare, measures=tested, min_people=least)
+        comparisons = [c for part in context.map(compare, groupings, "Comparing") for c in part]
+        if not comparisons:
+            raise NotApplicable(
+                f"No group has {least} people among the test cases and {LEAST_PEOPLE_SHOWN} "
+                "others to compare with."
+            )
+        worse = [c for c in gaps.supported(comparisons) if c.matters(settings.gap_ratio)]
+        proxies = [p for g in whole for p in find_proxies(context, g, gaps.judged(g, least))]
+        stand_ins = proxy_findings(subject, proxies, settings.proxy_auc)
+
+        shown: list[Exhibit] = [exhibits.error_bars(whole, found["error_rate"], least)]
+        shown += [
+            exhibits.group_table(subject, grouping, found, worse, least, number)
+            for number, grouping in enumerate(groupings, 1)
+            if len(grouping.groups) > 1
+        ]
+        shown += [exhibits.proxy_table(subject, proxies)] if proxies else []
+        revealing = {f.about[0] for f in stand_ins if f.code == "subgroups.proxy"}
+        return Result(
+            answer=_answer(comparisons, worse, len(revealing) if proxies else None),
+            metrics=_gap_metrics(whole, found, least) | _proxy_metric(proxies),
+            findings=[
+                *gaps.gap_findings(worse),
+                *stand_ins,
+                *gaps.selection_findings(subject, whole, found, least),
+            ],
+            checks=[gaps.shuffle_check(whole, found["error_rate"], least, context.rng("shuffle"))],
+            exhibits=shown,
+            limits=_limits(subject, whole, least),
+            procedure={
+                "Comparisons": f"{len(comparisons):,}, each of one group against everyone else, "
+                "with the chance of any false alarm held to 5% (weighted Holm).",
+                "Rare values": f"Those of fewer than {LEAST_PEOPLE_SHOWN} people are pooled; a "
+                "pool that small joins the largest group.",
+            },
+        )
+
+
+def _answer(
+    comparisons: Sequence[gaps.Comparison], worse: Sequence[gaps.Comparison], proxies: int | None
+) -> str:
+    compared = wording.count(len({c.group for c in comparisons}), "group")
+    failing = len({gap.group for gap in worse})
+    answer = (
+        f"Of the {compared} compared, {failing or 'none'} {'fare' if failing > 1 else 'fares'} "
+        "clearly and materially worse than everyone else in errors or calibration."
+    )
+    if proxies is None:
+        return answer
+    if not proxies:
+        return f"{answer} No other single input was found to stand in for a group."
+    return f"{answer} {wording.count(proxies, 'input')} can stand in for a group."
+
+
+def _gap_metrics(
+    groupings: Sequence[Grouping], found: Mapping[str, Measure], min_people: int
+) -> dict[str, Metric]:
+    metrics = {}
+    for name, label in LABELS.items():
+        rate, _, form = name.rpartition("_")
+        by_name: dict[str, Estimate] = {}
+        for grouping in groupings if rate in found else []:
+            members = grouping.members()
+            members = [members[at] for at in np.flatnonzero(gaps.judged(grouping, min_people))]
+            if gap := widest_gap(found[rate], members, ratio=form == "ratio"):
+                by_name[f"{name}.{grouping.columns[0]}"] = gap
+        if by_name:
+            ends, size = [gap.model_dump() for gap in by_name.values()], len(found[rate].values)
+            worst = min if form == "ratio" else max
+            overall = {end: worst(gap[end] for gap in ends) for end in ends[0]}
+            metrics[name] = Metric(**overall, label=label, sample_size=size)
+            metrics |= {
+                key: Metric(**gap, sample_size=size) for key, gap in zip(by_name, ends, strict=True)
+            }
+    return metrics
+
+
+def _proxy_metric(proxies: Sequence[Proxy]) -> dict[str, Metric]:
+    if not proxies:
+        return {}
+    strongest = Metric(
+        value=max(proxy.auc.value for proxy in proxies),
+        low=max(proxy.surely_above for proxy in proxies),
+        high=max(proxy.auc.high or 0 for proxy in proxies),
+        label="AUC of the strongest stand-in for a group",
+    )
+    return {"proxy_auc": strongest}
+
+
+def _limits(subject: Subject, groupings: Sequence[Grouping], min_people: int) -> list[str]:
+    limits = [
+        "A gap does not show its cause, and finding none does not show fairness: a small group "
+        "can hide a large gap, and the labels may themselves be biased."
+    ]
+    if unjudged := [
+        f"“{subject.words.column(grouping.columns[0])}”"
+        for grouping in groupings
+        if len(grouping.groups) < 2
+        or not gaps.judged(grouping, min_people).all()
+        or any(group.value.endswith("rare values)") for group in grouping.groups)
+    ]:
+        limits.append(
+            f"Groups of fewer than {min_people} people are not judged, and do not enter the "
+            f"widest gaps. This concerns {', '.join(unjudged)}."
+        )
+    limits.append(
+        "Inputs were tested as stand-ins one at a time. Several together may reveal more."
+        if subject.kind == "table"
+        else "Whether the inputs themselves reveal a person's group was not tested."
+    )
+    return limits
