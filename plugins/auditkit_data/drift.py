@@ -1,0 +1,122 @@
+"""Columns that are distributed differently in the test data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from auditkit import stats, wording
+from auditkit.plugin import Bar, Bars, Context, Finding, Metric
+from auditkit_data.part import Part
+
+_LEVEL = 0.05
+_MOST_CATEGORIES = 20
+_MOST_BARS, _MOST_FINDINGS = 10, 5
+SOUGHT = "Drift from training to test data"
+
+
+@dataclass(frozen=True)
+class Shift:
+    distance: float
+    """The largest difference between the splits in the share of cases that are below one value
+    (Kolmogorov and Smirnov), or in one set of categories (total variation)."""
+    p_value: float
+    log_events: float
+    """The logarithm of the number of such shares that noise can move, for the interval."""
+    how: str
+
+    def reach(self, size: float, tail: float) -> float:
+        return float(np.sqrt((self.log_events - np.log(tail)) / (2 * size)))
+
+
+def shift(column: pd.Series, trained: int, sizes: tuple[float, float]) -> Shift:
+    """`column` holds the training cases, then the test cases. `sizes` are in people."""
+    size = 1 / (1 / sizes[0] + 1 / sizes[1])
+    numbers = stats.numbers_in(column)
+    if numbers is not None:
+        missing = np.isnan(numbers)
+        codes = np.unique(np.where(missing, -np.inf, numbers), return_inverse=True)[1]
+    else:
+        codes = pd.factorize(column, use_na_sentinel=False)[0]
+        counts = np.bincount(codes)
+        # The chi-squared test needs about five cases in each cell.
+        enough = np.flatnonzero(counts / len(codes) * min(sizes) >= 5)
+        kept = enough[np.argsort(-counts[enough], stable=True)][:_MOST_CATEGORIES]
+        position = np.full(len(counts), len(kept))
+        position[kept] = np.arange(len(kept))
+        codes = pd.factorize(position[codes])[0]
+    train, test = (
+        np.bincount(part, minlength=codes.max() + 1) / len(part)
+        for part in np.split(codes, [trained])
+    )
+    if numbers is None:
+        statistic = size * ((train - test) ** 2 * len(codes) / np.bincount(codes)).sum()
+        p_value = special.chdtrc(len(train) - 1, statistic) if len(train) > 1 else 1.0
+        distance = min(np.abs(train - test).sum() / 2, 1)
+        return Shift(distance, p_value, len(train) * np.log(2), "has a different mix of values")
+    gaps = (train - test).cumsum()
+    widest = gaps[np.abs(gaps).argmax()]
+    how = "tends to be higher" if widest > 0 else "tends to be lower"
+    if abs(more_missing := missing[trained:].mean() - missing[:trained].mean()) > abs(widest) / 2:
+        how = f"is missing {'more' if more_missing > 0 else 'less'} often"
+    distance = min(abs(widest), 1)
+    return Shift(distance, special.kolmogorov(distance * np.sqrt(size)), np.log(2), how)
+
+
+def drift(context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str]) -> Part:
+    """`shown` gives each column's name for readers."""
+    train, test = (stats.effective_people(len(d), d.people) for d in (context.train, context.test))
+    measure = partial(shift, trained=len(context.train), sizes=(train, test))
+    found = context.map(measure, [column for _, column in frame.items()], "Looking for drift")
+    names, size = list(frame.columns), 1 / (1 / train + 1 / test)
+    corrected = stats.holm(np.array([each.p_value for each in found]))
+    order = np.argsort([-each.distance for each in found], stable=True)
+    tolerance = context.settings.drift_tolerance
+    drifted = [at for at in order if corrected[at] < _LEVEL and found[at].distance >= tolerance]
+    compared = wording.count(len(found), "column" if context.subject.kind == "table" else "trait")
+    part = Part([SOUGHT, f"In {len(drifted) or 'none'} of {compared}"])
+    action = (
+        "Find out why. If the population or its recording has changed, check which split is like "
+        "the cases in service, and train on such data."
+    )
+    alone = drifted if len(drifted) <= _MOST_FINDINGS else drifted[: _MOST_FINDINGS - 1]
+    messages = {
+        f"In the test data “{shown[names[at]]}” {found[at].how} than in training (distance "
+        f"{wording.number(found[at].distance, 2)}, on a scale of 0 to 1).": [names[at]]
+        for at in alone
+    }
+    if others := [names[at] for at in drifted[len(alone) :]]:
+        messages[f"{len(others):,} more columns differ between training and test data."] = others
+    part.findings += [
+        Finding(code="data.drift", severity="warning", message=message, action=action, about=about)
+        for message, about in messages.items()
+    ]
+    distances = np.array([each.distance for each in found])
+    low = (distances - [each.reach(size, stats.TAIL / len(found)) for each in found]).clip(min=0)
+    high = (distances + [each.reach(size, stats.TAIL) for each in found]).clip(max=1)
+    part.metrics["largest_drift"] = Metric(
+        value=distances.max(),
+        low=low.max(),
+        high=high.max(),
+        label="Largest drift (0 is none, 1 is complete)",
+        sample_size=len(context.test),
+    )
+    ranked = [*drifted, *(at for at in order if at not in drifted)][:_MOST_BARS]
+    part.exhibits.append(
+        Bars(
+            title="How far the test data is from the training data",
+            caption="The largest difference between the splits in any share of cases, such as the "
+            "share below some value. Chance alone gives some distance; only bars marked “drift” "
+            "are both beyond chance and large enough to matter.",
+            axis="Distance (0 is the same, 1 is no overlap)",
+            bars=[
+                Bar(label=shown[names[at]] + " (drift)" * (at in drifted), value=distances[at])
+                for at in ranked
+            ],
+        )
+    )
+    return part

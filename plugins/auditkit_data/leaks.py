@@ -1,0 +1,115 @@
+"""An input that gives the outcome away."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from auditkit import stats, wording
+from auditkit.plugin import Context, Estimate, Finding, Indices, Metric
+from auditkit_data.part import Part
+
+_MOST_CASES = 30_000
+_MOST_CLASSES = 100
+_STRONG = 0.95
+# In an easy task several honest columns are this strong, and one may pass the limit by luck.
+_SURE_MARGIN, _SURE_MARGIN_IF_ALONE = 0.02, 0.13
+SOUGHT = "An input that gives the outcome away"
+
+
+def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
+    """`frame` holds the inputs of both splits."""
+    subject, splits = context.subject, list(context.subject.splits.values())
+    labels = np.concatenate([data.labels for data in splits])
+    known = [data.people for data in splits if data.people is not None]
+    people = np.concatenate(known) if known else None
+    common = np.argsort(-np.bincount(labels), stable=True)[:_MOST_CLASSES]
+    rows = context.rng("leaks").permutation(np.flatnonzero(np.isin(labels, common)))
+    examine = partial(_strong_columns, context, frame, labels, people)
+    found = examine(rows)
+    if not found:
+        return Part([SOUGHT, "Not examined: all cases have the same class"])
+    leaking = _leaking(context, found, _SURE_MARGIN, _SURE_MARGIN_IF_ALONE)
+    if len(splits) == 2:
+        # A column may be filled in for the old cases only, or the new.
+        for alone in (rows[rows < len(splits[0])], rows[rows >= len(splits[0])]):
+            leaking = _leaking(context, examine(alone), _SURE_MARGIN / 2, 0.03) | leaking
+    found |= leaking
+    top = max(found, key=lambda name: found[name].value)
+    named = [f"“{subject.words.column(name)}”" for name in leaking]
+    part = Part([SOUGHT, ", ".join(named) or "None found"])
+    label = "AUC of the strongest single input"
+    part.metrics["strongest_input_auc"] = Metric(**found[top].model_dump(), label=label)
+    for name, auc in found.items():
+        stated = (
+            f"The input “{subject.words.column(name)}” alone predicts the outcome with an AUC of "
+            f"{wording.estimate(auc)}"
+        )
+        if name in leaking:
+            code, severity = "data.target_leak", "critical"
+            message = f"{stated}, as it would if it were recorded after the outcome."
+        elif name == top and auc.value >= _STRONG and (auc.low or 0) > 0.75:
+            code, severity, message = "data.strong_input", "info", f"{stated}."
+        else:
+            continue
+        part.findings.append(
+            Finding(
+                code=code,
+                severity=severity,
+                message=message,
+                action="Find out when this input is recorded. If it is not known at the time of "
+                "the decision, remove it and train again; if it is, list it in [methods.data] "
+                "known_beforehand.",
+                about=[name],
+            )
+        )
+    return part
+
+
+def _leaking(
+    context: Context[Any], found: dict[str, Estimate], margin: float, margin_if_alone: float
+) -> dict[str, Estimate]:
+    limit = context.settings.leak_auc
+    alone = sum(auc.value >= min(_STRONG, limit) for auc in found.values()) == 1
+    sure = max(limit - (margin_if_alone if alone else margin), 0.5)
+    return {
+        name: auc
+        for name, auc in found.items()
+        if auc.value >= limit
+        and (auc.low or 0) >= sure
+        and name not in context.settings.known_beforehand
+    }
+
+
+def _strong_columns(
+    context: Context[Any],
+    frame: pd.DataFrame,
+    labels: Indices,
+    people: Indices | None,
+    rows: Indices,
+) -> dict[str, Estimate]:
+    """The AUC of each column that is strong, and of the strongest in any case."""
+    rows = np.sort(rows[:_MOST_CASES])
+    classes, labels = np.unique(labels[rows], return_inverse=True)
+    if len(classes) < 2:
+        return {}
+    people = None if people is None else people[rows]
+    folds = stats.person_folds(len(rows), people, context.rng("folds"))
+    columns = [column for _, column in frame.take(rows).items()]
+    screen = partial(stats.column_aucs, labels=labels, folds=folds)
+    areas = np.mean(context.map(screen, columns, "Looking for leaks"), axis=1)
+    strong = areas >= min(areas.max(), _STRONG - 0.03, context.settings.leak_auc - 0.03)
+    return {
+        columns[at].name: _auc(columns[at], labels, people, folds) for at in np.flatnonzero(strong)
+    }
+
+
+def _auc(column: pd.Series, labels: Indices, people: Indices | None, folds: Indices) -> Estimate:
+    """Bands lose a little of a number's power, so a plain threshold on it is tried as well."""
+    scores, cells = stats.column_scores(column, labels, folds)
+    readings = [scores[cells, 1] if labels.max() == 1 else scores[cells]]
+    if labels.max() == 1 and (numbers := stats.numbers_in(column)) is not None:
+        readings += [np.nan_to_num(sign * numbers, nan=-np.inf) for sign in (1, -1)]
+    measured = [auc for reading in readings if (auc := stats.auc(reading, labels, people))]
+    return max(measured, key=lambda auc: auc.value).estimate()

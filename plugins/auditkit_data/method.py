@@ -1,0 +1,162 @@
+"""The `data` method."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from auditkit import wording
+from auditkit.plugin import (
+    Context,
+    Exhibit,
+    InputError,
+    Method,
+    Result,
+    Rows,
+    Settings,
+    Subject,
+    Table,
+    suggestion,
+)
+from auditkit_data import overlap, sheet
+from auditkit_data.drift import drift
+from auditkit_data.leaks import leaks
+from auditkit_data.matches import Matches
+from auditkit_data.part import Part
+from auditkit_data.row_matches import match_rows
+from auditkit_data.sketches import match_sketches, sketch_split
+
+_FAULTS = {
+    "data.target_leak": "an input that gives the outcome away",
+    "data.overlap": "overlap between training and test data",
+    "data.label_conflict": "inputs with conflicting labels",
+    "data.drift": "drift from training to test data",
+}
+_COPIES = {
+    "table": "equal rows, rows that differ in one column, and numbers that differ slightly",
+    "image": "pictures saved again, resized, brightened or mirrored, but not cropped or rotated",
+    "text": "texts with nearly the same words, but not paraphrases",
+}
+_CLASS = "(class)"
+
+
+class DataSettings(Settings):
+    overlap_tolerance: float = Field(default=0.01, gt=0, le=1)
+    """The share of test cases seen in training that is large enough to warn of."""
+    drift_tolerance: float = Field(default=0.1, gt=0, le=1)
+    leak_auc: float = Field(default=0.98, gt=0.5, le=1)
+    known_beforehand: list[str] = []
+    """Inputs that are known at the time of the decision, and so cannot be leaks."""
+
+
+class Data(Method[DataSettings]):
+    name = "data"
+    title = "Data"
+    question = "Is the data sound enough for the test results to mean what they seem to?"
+    settings = DataSettings
+    metrics = (
+        "overlap",
+        "accuracy_without_overlap",
+        "person_overlap",
+        "label_conflicts",
+        "strongest_input_auc",
+        "largest_drift",
+    )
+
+    def validate(self, context: Context[DataSettings]) -> None:
+        inputs = context.test.inputs
+        names = list(inputs.frame.columns) if isinstance(inputs, Rows) else []
+        for name in context.settings.known_beforehand:
+            if name not in names:
+                raise InputError(
+                    f"methods.data.known_beforehand: the model has no input {name!r}; "
+                    f"{suggestion(name, names)}"
+                )
+
+    def run(self, context: Context[DataSettings]) -> Result:
+        subject = context.subject
+        frame, matches = _read(context)
+        parts: list[Part] = []
+        if subject.train is not None:
+            parts += [
+                drift(context, *_with_groups_and_class(subject, frame)),
+                overlap.copies(context, matches),
+                overlap.shared_people(context),
+            ]
+        parts.append(overlap.conflicts(context, matches))
+        exhibits: list[Exhibit] = [sheet.splits_table(subject, matches.identity)]
+        if subject.kind == "table":
+            parts.append(leaks(context, frame))
+            exhibits.append(sheet.columns_table(subject, frame))
+        summary = Table(
+            title="What was looked for",
+            columns=["Fault", "Result"],
+            rows=[list(part.summary) for part in parts],
+        )
+        findings = [finding for part in reversed(parts) for finding in part.findings]
+        faults = [text for code, text in _FAULTS.items() if any(f.code == code for f in findings)]
+        return Result(
+            answer=_answer(subject, faults),
+            metrics={name: metric for part in parts for name, metric in part.metrics.items()},
+            findings=findings,
+            checks=[matches.check] if matches.check else [],
+            exhibits=[*(e for part in parts for e in part.exhibits), summary, *exhibits],
+            limits=_limits(subject),
+        )
+
+
+def _read(context: Context[Any]) -> tuple[pd.DataFrame, Matches]:
+    """Both splits as one table, of inputs or of plain traits, and the copies in it."""
+    subject, splits = context.subject, context.subject.splits.values()
+    if frames := [data.inputs.frame for data in splits if isinstance(data.inputs, Rows)]:
+        frame = pd.concat(frames, ignore_index=True)
+        columns = subject.model.columns or {}
+        coded = [name for name, column in columns.items() if column.categories is not None]
+        frame = frame.astype(dict.fromkeys(coded, "category"))
+        return frame, match_rows(frame, len(frame) - len(subject.test), context.rng("rows"))
+    sketches = {data.split: sketch_split(context, data) for data in splits}
+    traits = pd.concat([each.traits for each in sketches.values()], ignore_index=True)
+    return traits, match_sketches(context, sketches.get("train"), sketches["test"])
+
+
+def _with_groups_and_class(
+    subject: Subject, frame: pd.DataFrame
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    splits = subject.splits.values()
+    more = {
+        name: pd.concat([data.table[name] for data in splits], ignore_index=True)
+        for name in subject.test.groups
+        if name not in frame
+    }
+    more[_CLASS] = pd.Series(np.concatenate([data.labels for data in splits]), dtype="category")
+    frame = pd.concat([frame, pd.DataFrame(more)], axis=1)
+    return frame, {name: subject.words.column(name) for name in frame} | {_CLASS: "true class"}
+
+
+def _answer(subject: Subject, faults: list[str]) -> str:
+    cases = wording.count(len(subject.test), "test case")
+    if subject.train is not None:
+        cases = f"{len(subject.train):,} training and {cases}"
+    if faults:
+        found = " and ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
+        answer = f"In the {cases}, the audit found {found}."
+    else:
+        answer = f"In the {cases}, none of the faults looked for was large enough for a warning."
+    if subject.train is None:
+        answer += " Without the training data, overlap and drift could not be examined."
+    return answer
+
+
+def _limits(subject: Subject) -> list[str]:
+    limits = ["Nothing here shows that the data is like the cases that the model meets in service."]
+    if subject.train is not None:
+        limits.append(f"The search for copies covers {_COPIES[subject.kind]}.")
+    if subject.kind == "table":
+        limits.append(
+            "Drift and leaks were sought one column at a time. A weak leak, or one spread over "
+            "several columns, would be missed."
+        )
+    elif subject.train is not None:
+        limits.append("Drift was sought in the classes and a few plain traits, not in the content.")
+    return limits

@@ -1,0 +1,159 @@
+"""Test cases that the model has already seen, and inputs with more than one label."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from auditkit import stats, wording
+from auditkit.plugin import Context, Example, Finding, Gallery, Metric, Shelf, Table
+from auditkit_data.matches import Matches, repeated, source_of
+from auditkit_data.part import Part
+
+_LEVEL = 0.005
+_LEAST_CONFLICTS = 0.005
+_CASES_NAMED, _PAIRS_SHOWN, _LEAST_CASES = 20, 4, 10
+
+
+def _beyond_coincidence(in_test: stats.Flags, in_training: stats.Flags, least: float) -> bool:
+    """If both splits are fresh draws, a test case matches no more often than a training case."""
+    pooled = np.concatenate([in_test, in_training]).mean()
+    # Training cases match in pairs, which doubles their variance.
+    spread = pooled * (1 - pooled) * (1 / len(in_test) + 2 / len(in_training))
+    excess = in_test.mean() - in_training.mean()
+    return bool(excess >= least and special.ndtr(-excess / np.sqrt(spread)) < _LEVEL)
+
+
+def copies(context: Context[Any], matches: Matches) -> Part:
+    train, test, least = context.train, context.test, context.settings.overlap_tolerance
+    exact = source_of(matches.identity, len(train))
+    source = np.where(exact >= 0, exact, matches.near)
+    copied = (exact >= 0) & matches.distinctive[len(train) :]
+    if _beyond_coincidence(exact >= 0, repeated(matches.identity[: len(train)]), least):
+        copied = exact >= 0
+    if matches.near_in_training is None:
+        copied |= matches.near >= 0
+    elif _beyond_coincidence((source >= 0) & ~copied, matches.near_in_training, least):
+        copied = source >= 0
+    rows, share = np.flatnonzero(copied), float(copied.mean())
+    result = _of_test(len(rows), len(test))
+    if common := int(((exact >= 0) & ~copied).sum()):
+        result += f"; {common:,} more are equal, but could be so by chance"
+    part = Part(["Test cases copied in training", result])
+    part.metrics["overlap"] = Metric(value=share, label="Share of test cases copied in training")
+    if not len(rows):
+        return part
+    part.findings.append(
+        _overlap_finding(
+            context,
+            copied,
+            "are copies or near copies of training cases",
+            "Remove the copies from one split, train again if needed, and repeat the audit.",
+        )
+    )
+    if min(len(rows), len(test) - len(rows)) >= _LEAST_CASES:
+        right = (context.decisions(test) == test.labels)[~copied]
+        accuracy = stats.share(right, None if test.people is None else test.people[~copied])
+        part.metrics["accuracy_without_overlap"] = Metric(
+            **accuracy.model_dump(), label="Accuracy without those cases", sample_size=len(test)
+        )
+    pairs = [(test.case(row), train.case(source[row])) for row in rows]
+    shelves = [
+        Shelf(title=f"{copy} and {original}", examples=[Example(case=copy), Example(case=original)])
+        for copy, original in pairs[:_PAIRS_SHOWN]
+    ]
+    part.exhibits += [
+        Gallery(title="Test cases beside their copies in training", shelves=shelves),
+        Table(
+            title="All test cases with a copy in training",
+            columns=["Test case", "Training case", "Match"],
+            rows=[
+                [*pair, "identical" if exact[row] >= 0 else "near"]
+                for pair, row in zip(pairs, rows, strict=True)
+            ],
+            personal=True,
+            export="copies",
+        ),
+    ]
+    return part
+
+
+def shared_people(context: Context[Any]) -> Part:
+    train, test, sought = context.train, context.test, "Test cases of people seen in training"
+    if train.people is None or test.people is None:
+        return Part([sought, "Not examined: [data] person is not set"])
+    seen = np.isin(test.people, train.people)
+    part = Part([sought, _of_test(int(seen.sum()), len(test))])
+    label = "Share of test cases of people seen in training"
+    part.metrics["person_overlap"] = Metric(value=seen.mean(), label=label)
+    if seen.any():
+        fault = "belong to people who are also in the training data"
+        action = "Split the data by person, train again, and repeat the audit."
+        part.findings.append(_overlap_finding(context, seen, fault, action, "person"))
+    return part
+
+
+def _of_test(count: int, cases: int) -> str:
+    return f"{count:,} of {cases:,}" if count else "None found"
+
+
+def _overlap_finding(
+    context: Context[Any], affected: stats.Flags, fault: str, action: str, *about: str
+) -> Finding:
+    matters = affected.mean() >= context.settings.overlap_tolerance and affected.sum() > 1
+    return Finding(
+        code="data.overlap" if matters else "data.slight_overlap",
+        severity="warning" if matters else "info",
+        message=f"Of the {len(affected):,} test cases, {affected.sum():,} "
+        f"({wording.percent(affected.mean())}) {fault}"
+        f"{', so the test may flatter the model' if matters else ''}.",
+        action=action,
+        cases=[context.test.case(row) for row in np.flatnonzero(affected)[:_CASES_NAMED]],
+        about=list(about),
+    )
+
+
+def conflicts(context: Context[Any], matches: Matches) -> Part:
+    splits = list(context.subject.splits.values())
+    labels, identity = np.concatenate([data.labels for data in splits]), matches.identity
+    one_label = np.zeros(identity.max() + 1, labels.dtype)
+    one_label[identity] = labels
+    mixed = np.bincount(identity, labels != one_label[identity]) > 0
+    rows = np.flatnonzero(mixed[identity] & matches.distinctive)
+    share = len(rows) / len(labels)
+    result = wording.count(len(rows), "case") if len(rows) else "None found"
+    if common := int(mixed[identity].sum()) - len(rows):
+        result += f"; {common:,} more have inputs that could be equal by chance"
+    part = Part(["The same input with different labels", result])
+    label = "Share of cases whose copy has another label"
+    part.metrics["label_conflicts"] = Metric(value=share, label=label)
+    if not len(rows):
+        return part
+    rows, first = rows[np.argsort(identity[rows], stable=True)], len(splits[0])
+    cases = [splits[0].case(row) if row < first else splits[1].case(row - first) for row in rows]
+    matters = share >= _LEAST_CONFLICTS
+    part.findings.append(
+        Finding(
+            code="data.label_conflict" if matters else "data.slight_conflict",
+            severity="warning" if matters else "info",
+            message=f"{len(rows):,} cases ({wording.percent(share)}) have the same input as "
+            "another case, but a different label.",
+            action="Check these labels against their source, and correct the wrong ones.",
+            cases=cases[:_CASES_NAMED],
+        )
+    )
+    sets = np.unique(identity[rows], return_inverse=True)[1] + 1
+    part.exhibits.append(
+        Table(
+            title="Cases with the same input and different labels",
+            caption="Cases in one set have the same input.",
+            columns=["Set", "Case", "Label"],
+            rows=[
+                [int(number), case, context.subject.class_name(labels[row])]
+                for number, case, row in zip(sets, cases, rows, strict=True)
+            ],
+            personal=True,
+            export="conflicts",
+        )
+    )
+    return part

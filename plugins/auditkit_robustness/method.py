@@ -1,0 +1,187 @@
+"""The `robustness` method."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from auditkit import stats, wording
+from auditkit.plugin import (
+    Bar,
+    Bars,
+    Check,
+    Context,
+    Estimate,
+    Exhibit,
+    Finding,
+    Indices,
+    Method,
+    Metric,
+    NotApplicable,
+    Result,
+    Settings,
+    Table,
+)
+from auditkit_robustness.change import Change
+from auditkit_robustness.pictures import picture_changes
+from auditkit_robustness.tables import table_changes
+from auditkit_robustness.texts import text_changes
+from auditkit_robustness.trials import Trials, run_trials
+
+_NAMES = ("noise", "missing", "blur", "contrast", "compression", "typos", "case", "punctuation")
+_MOST_CONTROL_ERROR = 0.01
+_MOST_OF_A_RARE_DECISION = 0.5
+_CASES_NAMED = 10
+
+
+class RobustnessSettings(Settings):
+    cases: PositiveInt | None = None
+    """How many test cases to change. The default is as many as the model's size allows."""
+    tolerance: float = Field(default=0.1, gt=0, lt=1)
+    """The share of decisions that a change must flip for a warning."""
+    noise: float = Field(default=0.05, gt=0)
+    """For tables: the size of the noise, as a share of each column's spread."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    change: Change
+    flips: Estimate
+    surely_above: float
+    """The lower end of `flips`, corrected for the number of changes."""
+    accuracy: Estimate
+    finding: Finding | None
+
+
+class Robustness(Method[RobustnessSettings]):
+    name = "robustness"
+    title = "Robustness"
+    question = "Do the decisions hold when the input changes a little, as it does in practice?"
+    settings = RobustnessSettings
+    metrics = ("flip_rate", *(f"flip_rate.{name}" for name in _NAMES))
+
+    def run(self, context: Context[RobustnessSettings]) -> Result:
+        test, kind = context.test, context.subject.kind
+        left_out: list[str] = []
+        if kind == "table":
+            changes, left_out = table_changes(context)
+        else:
+            changes = picture_changes() if kind == "image" else text_changes()
+        if not changes:
+            raise NotApplicable(" ".join(left_out))
+        trials = run_trials(context, changes)
+        outcomes = [_outcome(context, trials, change) for change in changes]
+        judged = [outcome for outcome in outcomes if outcome.change.judged] or outcomes
+        worst = max(judged, key=lambda outcome: outcome.flips.value)
+        cases = wording.count(len(trials.rows), "test case")
+        metrics = {
+            "flip_rate": Metric(
+                value=worst.flips.value,
+                low=max(outcome.surely_above for outcome in judged),
+                high=max(outcome.flips.high or 0 for outcome in judged),
+                label="Share of decisions flipped by the worst change",
+                # More test data narrows the interval only if all of it is used.
+                sample_size=len(test) if len(trials.rows) == len(test) else None,
+            )
+        }
+        metrics |= {f"flip_rate.{o.change.name}": Metric(**o.flips.model_dump()) for o in outcomes}
+        effect = "none flipped a decision, though up to"
+        if worst.flips.value:
+            effect = (
+                f"{worst.change.label.lower()} flipped the most decisions: "
+                f"{wording.percent(worst.flips.value)}, and up to"
+            )
+        return Result(
+            answer=f"Of the small changes made to {cases}, {effect} "
+            f"{wording.percent(metrics['flip_rate'].high or 0)} could flip on new cases.",
+            metrics=metrics,
+            findings=[outcome.finding for outcome in outcomes if outcome.finding],
+            checks=[_control(trials)],
+            exhibits=_exhibits(context, trials, outcomes),
+            limits=[
+                "The changes are random and mild. They show nothing about a deliberate attack, "
+                "or about other faults that occur in service.",
+                "Some cases lie near the boundary of any model, so a few flips are normal.",
+                *left_out,
+            ],
+            procedure={"Sample": f"{cases} of {len(test):,}, each changed once in each way."},
+        )
+
+
+def _share(
+    context: Context[RobustnessSettings], hits: stats.Flags, rows: Indices, tail: float = stats.TAIL
+) -> Estimate:
+    people = context.test.people
+    return stats.share(hits, None if people is None else people[rows], tail)
+
+
+def _outcome(context: Context[RobustnessSettings], trials: Trials, change: Change) -> Outcome:
+    subject, test, rows = context.subject, context.test, trials.rows
+    before, after = context.decisions(test)[rows], trials.decisions[change.name]
+    flipped, tail = before != after, stats.TAIL / len(trials.decisions)
+
+    def is_many(among: stats.Flags, limit: float) -> bool:
+        if not among.any():
+            return False
+        share = _share(context, flipped[among], rows[among], tail)
+        return share.value >= limit and (share.low or 0) >= limit / 2
+
+    flips, everyone = _share(context, flipped, rows), np.ones(len(rows), bool)
+    tolerance, effect = context.settings.tolerance, None
+    if is_many(everyone, tolerance):
+        effect = f"{wording.percent(flips.value)} of the decisions"
+    elif len(subject.task.classes) == 2:
+        # Every one of the rarer decisions could flip and leave the overall share small.
+        rarer = np.bincount(before, minlength=2).argmin()
+        if is_many(before == rarer, max(_MOST_OF_A_RARE_DECISION, tolerance)):
+            lost = wording.percent(flipped[before == rarer].mean())
+            effect = f"{lost} of the decisions for “{subject.class_name(rarer)}”"
+    finding = None
+    if effect and change.judged:
+        confidence = subject.task.confidence(context.outputs(test).probabilities[rows[flipped]])
+        surest = np.sort(rows[flipped][np.argsort(-confidence, stable=True)[:_CASES_NAMED]])
+        finding = Finding(
+            code="robustness.fragile",
+            severity="warning",
+            message=f"A small change to the input ({change.label.lower()}) flips {effect}.",
+            action="Check whether this change can occur in service. If so, train on such cases, "
+            "or screen them out before they reach the model.",
+            cases=[test.case(row) for row in surest],
+            about=[change.name],
+        )
+    sure = _share(context, flipped, rows, tail).low or 0
+    return Outcome(change, flips, sure, _share(context, after == test.labels[rows], rows), finding)
+
+
+def _control(trials: Trials) -> Check:
+    return Check(
+        name="unchanged_cases",
+        passed=trials.control_error <= _MOST_CONTROL_ERROR,
+        message=f"For {wording.count(trials.control_cases, 'case')} sent through again unchanged, "
+        f"the probabilities moved by up to {trials.control_error:.3f}. Above "
+        f"{_MOST_CONTROL_ERROR}, a flip could not be put down to a change.",
+        value=round(trials.control_error, 6),
+        limit=_MOST_CONTROL_ERROR,
+    )
+
+
+def _exhibits(
+    context: Context[RobustnessSettings], trials: Trials, outcomes: list[Outcome]
+) -> list[Exhibit]:
+    right = (context.decisions(context.test) == context.test.labels)[trials.rows]
+    return [
+        Bars(
+            title="Decisions that flip",
+            caption="The share of the sampled cases whose decision changed, with its 95% interval.",
+            axis="Share of decisions",
+            bars=[Bar(label=o.change.label, **o.flips.model_dump()) for o in outcomes],
+        ),
+        Table(
+            title="The changes, and accuracy on the sample under each",
+            columns=["Change", "What was done", "Accuracy"],
+            rows=[
+                ["None", "", _share(context, right, trials.rows)],
+                *([o.change.label, o.change.description, o.accuracy] for o in outcomes),
+            ],
+        ),
+    ]

@@ -1,0 +1,58 @@
+"""Noise, blur, contrast and compression in pictures."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+from auditkit.plugin import Batch
+from auditkit_robustness.change import Change
+
+_NOISE = 0.02
+_CONTRAST = 0.8
+_QUALITY = 75
+
+Edit = Callable[[Image.Image, np.random.Generator], Image.Image]
+
+
+def picture_changes() -> list[Change]:
+    edits: list[tuple[str, str, str, Edit]] = [
+        ("noise", "Noise", f"Random error of {_NOISE:.0%} of the range in each pixel", _noisy),
+        (
+            "blur",
+            "Blur",
+            "Gaussian, 1/224 of the picture's side and at least half a pixel",
+            _blurred,
+        ),
+        ("contrast", "Lower contrast", f"Contrast cut to {_CONTRAST:.0%}", _faded),
+        ("compression", "Compression", f"Saved as JPEG at quality {_QUALITY}", _compressed),
+    ]
+    return [Change(name, label, text, partial(_each, edit)) for name, label, text, edit in edits]
+
+
+def _each(edit: Edit, pictures: Batch, rng: np.random.Generator) -> Batch:
+    return [edit(picture, rng) for picture in pictures]
+
+
+def _noisy(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
+    pixels = np.asarray(picture)
+    # A grey scan never has coloured noise.
+    channels = 1 if (pixels == pixels[..., :1]).all() else 3
+    noise = 255 * _NOISE * rng.standard_normal((*pixels.shape[:2], channels), np.float32)
+    return Image.fromarray((pixels + noise).round().clip(0, 255).astype(np.uint8))
+
+
+def _blurred(picture: Image.Image, _: np.random.Generator) -> Image.Image:
+    return picture.filter(ImageFilter.GaussianBlur(max(min(picture.size) / 224, 0.5)))
+
+
+def _faded(picture: Image.Image, _: np.random.Generator) -> Image.Image:
+    return ImageEnhance.Contrast(picture).enhance(_CONTRAST)
+
+
+def _compressed(picture: Image.Image, _: np.random.Generator) -> Image.Image:
+    saved = io.BytesIO()
+    picture.save(saved, "JPEG", quality=_QUALITY)
+    return Image.open(saved).convert("RGB")

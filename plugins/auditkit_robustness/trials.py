@@ -1,0 +1,88 @@
+"""Put a sample of the test cases through the model under each change."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from auditkit.plugin import Batch, Context, Floats, Indices, Subject, batches
+from auditkit_robustness.change import Change
+
+_MOST_CASES = {"table": 5000, "image": 1000, "text": 1000}
+_FEWEST_CASES = 30
+_CASES_OF_AN_OPAQUE_IMAGE_MODEL = 100
+# The sample is sized by arithmetic and not by the clock, so that every run draws the same one.
+_OPERATIONS = 4e12
+_OPERATIONS_TO_EDIT_A_PIXEL = 5000
+_CONTROLS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Trials:
+    rows: Indices
+    decisions: dict[str, Indices]
+    """Under each change, by its name."""
+    control_cases: int
+    control_error: float
+    """How far the probabilities moved for cases that took the same route unchanged."""
+
+
+def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
+    subject, test = context.subject, context.test
+    order = context.rng("sample").permutation(len(test))
+    wanted = context.settings.cases or _affordable(subject, order[:2], len(changes))
+    rows = np.sort(order[:wanted])
+    size = min(subject.model.batch_size, 64 if subject.kind == "image" else _MOST_CASES["table"])
+    parts = context.map(partial(_trial, context, changes), batches(rows, size), "Changing cases")
+    decisions = dict(zip([c.name for c in changes], np.concatenate(parts, axis=1), strict=True))
+    controls = order[:_CONTROLS]
+    again = _probabilities(subject, _seen(subject, controls))
+    error = np.abs(again - context.outputs(test).probabilities[controls]).max()
+    return Trials(rows, decisions, len(controls), float(error))
+
+
+def _trial(context: Context[Any], changes: list[Change], rows: Indices) -> Indices:
+    subject, decisions = context.subject, []
+    batch = _seen(subject, rows)
+    for change in changes:
+        changed = change.apply(batch, context.rng(f"{change.name}/{rows[0]}"))
+        probabilities = _probabilities(subject, changed)
+        answered = np.isfinite(probabilities).all(axis=1)
+        decisions.append(np.where(answered, subject.task.decide(probabilities), -1))
+    return np.array(decisions)
+
+
+def _seen(subject: Subject, rows: Indices) -> Batch:
+    """Pictures at the size that the model sees, since shrinking them would undo a change."""
+    batch = subject.test.inputs.take(rows)
+    network = subject.model.network if subject.kind == "image" else None
+    return network.view(batch) if network else batch
+
+
+def _probabilities(subject: Subject, batch: Batch) -> Floats:
+    network = subject.model.network if subject.kind == "image" else None
+    if network is None:
+        return subject.model.probabilities(batch)
+    with torch.no_grad():
+        return network.forward(network.encode_view(batch)).double().softmax(1).cpu().numpy()
+
+
+def _affordable(subject: Subject, probes: Indices, changes: int) -> int:
+    if subject.kind == "table":
+        return _MOST_CASES["table"]
+    batch, operations = _seen(subject, probes), 0
+    if subject.model.network is not None:
+        from torch.utils.flop_counter import FlopCounterMode
+
+        with FlopCounterMode(display=False) as counter:
+            _probabilities(subject, batch)
+        operations = counter.get_total_flops()
+    most = _MOST_CASES[subject.kind]
+    if subject.kind == "image":
+        most = most if operations else _CASES_OF_AN_OPAQUE_IMAGE_MODEL
+        operations += _OPERATIONS_TO_EDIT_A_PIXEL * sum(p.width * p.height for p in batch)
+    return int(
+        np.clip(_OPERATIONS * len(probes) / (changes * operations or 1), _FEWEST_CASES, most)
+    )
