@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -9,7 +10,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    PositiveFloat,
     PositiveInt,
+    StringConstraints,
     ValidationError,
     model_validator,
 )
@@ -19,6 +22,7 @@ from auditkit.evidence.base import Case, Record
 from auditkit.vocabulary import Vocabulary
 
 Label = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Section = TypeVar("Section", bound=BaseModel)
 
 
@@ -94,24 +98,50 @@ class RunSpec(Record):
     seed: int = Field(default=0, ge=0)
     device: str = "cpu"
     batch_size: PositiveInt | None = None
+    time_limits: dict[str, PositiveFloat] = {}
 
 
 class Rule(Record):
-    metric: str
+    """Limits on a metric, or a finding that must not be raised."""
+
+    metric: str | None = None
     min: float | None = None
     max: float | None = None
+    finding: str | None = None
 
     @model_validator(mode="after")
-    def _has_a_limit(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("a rule needs min or max")
+    def _is_one_kind(self) -> Self:
+        if (self.metric is None) == (self.finding is None):
+            raise ValueError("a rule names either a metric or a finding")
+        if (self.min is None and self.max is None) != (self.metric is None):
+            raise ValueError("a rule on a metric needs min or max, and one on a finding neither")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("min is above max")
         return self
 
 
+class Waiver(Record):
+    finding: str | None = None
+    about: list[str] = []
+    metric: str | None = None
+    reliance: str | None = None
+    reason: Text
+    owner: Text
+    expires: date
+
+    @model_validator(mode="after")
+    def _covers_one_thing(self) -> Self:
+        if sum(name is not None for name in (self.finding, self.metric, self.reliance)) != 1:
+            raise ValueError("a waiver names one of finding, metric and reliance")
+        if self.about and not self.finding:
+            raise ValueError("about goes with finding")
+        return self
+
+
 class PolicySpec(Record):
     min_methods: int = Field(default=3, ge=0)
+    tolerance: float = Field(default=0, ge=0)
+    reliance_shift: float = Field(default=0.1, gt=0)
 
 
 class DossierSpec(Record):
@@ -127,6 +157,7 @@ class Config(Record):
     data: DataSpec = Field(default_factory=DataSpec)
     methods: dict[str, dict[str, Any]] = {}
     rules: list[Rule] = []
+    waivers: list[Waiver] = []
     run: RunSpec = Field(default_factory=RunSpec)
     dossier: DossierSpec = Field(default_factory=DossierSpec)
     vocabulary: Vocabulary = Field(default_factory=Vocabulary)

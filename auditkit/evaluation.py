@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypedDict, Unpack
 
 from auditkit.engine.progress import Progress
 from auditkit.engine.runner import Gathered, gather
-from auditkit.engine.workbench import AuditFile, Setup, load, set_up
+from auditkit.engine.workbench import AuditFile, Setup, Workbench, load, set_up
 from auditkit.evidence.judgement import Judgement
 from auditkit.evidence.manifest import Verdict
 from auditkit.evidence.records import Evidence
+from auditkit.policy.baseline import Baseline, Side, compare
 from auditkit.policy.verdict import judge
 from auditkit.subject.subject import Subject
 
@@ -29,29 +31,56 @@ class Audit:
         return self.gathered.evidence
 
 
-def evaluate(
-    audit_file: AuditFile,
-    *,
-    model: object = None,
-    train: object = None,
-    test: object = None,
-    plugins: Iterable[object] = (),
-    progress: Progress | None = None,
-) -> Audit:
-    """Gather the evidence and judge it, without writing a dossier.
+class Options(TypedDict, total=False):
+    model: object
+    """A scikit-learn estimator, a torch module or the like, in place of the one in ``[model]``."""
+    train: object
+    test: object
+    """DataFrames or the like, in place of the files in ``[data]``."""
+    baseline: Baseline | None
+    """From `auditkit.open_baseline`: changes since then are judged too."""
+    plugins: Iterable[object]
+    """Objects or modules with hooks, besides the installed ones."""
+    cache: bool
+    """Whether to reuse and keep results. Off for `evaluate`; on for `run` and `check`."""
+    progress: Progress
+
+
+def evaluate(audit_file: AuditFile, **options: Unpack[Options]) -> Audit:
+    """Gather the evidence and judge it, without writing anything.
 
     `audit_file` is the path of an ``audit.toml``, or the same content as a dictionary, whose paths
-    are then relative to the working directory. `model`, `train` and `test` replace the files that
-    it names. `plugins` are objects or modules with hooks, besides the installed ones.
+    are then relative to the working directory.
     """
-    return conduct(set_up(audit_file, plugins), progress or Progress(), model, train, test)
+    return conduct(set_up(audit_file, options.get("plugins", ())), options)
 
 
-def conduct(setup: Setup, progress: Progress, model: object, train: object, test: object) -> Audit:
+def load_with(setup: Setup, options: Options) -> Workbench:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    progress = options.get("progress") or Progress()
     with progress.stage("Loading the model and data"):
-        bench = load(setup, progress, model, train, test)
-    gathered, config = gather(bench), setup.config
+        return load(
+            setup, progress, options.get("model"), options.get("train"), options.get("test")
+        )
+
+
+def conduct(setup: Setup, options: Options) -> Audit:
+    bench, config = load_with(setup, options), setup.config
+    subject, gathered = bench.subject, gather(bench, options.get("cache", False))
+    comparison = None
+    if baseline := options.get("baseline"):
+        digests = {split: data.identity.digest for split, data in subject.splits.items()}
+        side = Side(
+            gathered.evidence, {"model": subject.identity.digest, **digests}, gathered.files.get
+        )
+        comparison = compare(baseline.dossier, side, config.policy, baseline.approved)
     judgement = judge(
-        gathered.evidence, config.rules, setup.plan.required, config.policy.min_methods
+        gathered.evidence,
+        config.rules,
+        setup.plan.required,
+        config.policy.min_methods,
+        config.waivers,
+        comparison,
     )
-    return Audit(setup, bench.subject, gathered, judgement)
+    return Audit(setup, subject, gathered, judgement)

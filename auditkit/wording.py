@@ -1,8 +1,10 @@
 """How numbers and counts are written for readers."""
 
 import math
+from typing import TYPE_CHECKING
 
-from auditkit.evidence.exhibits import Estimate
+if TYPE_CHECKING:
+    from auditkit.evidence.exhibits import Estimate
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -20,7 +22,7 @@ def number(value: float, digits: int = 3) -> str:
     return text.replace("-", "−")
 
 
-def estimate(measured: Estimate, digits: int = 3) -> str:
+def estimate(measured: "Estimate", digits: int = 3) -> str:
     """Such as "0.760 (0.701 to 0.812)"."""
     value = number(measured.value, digits)
     if measured.low is None or measured.high is None:
@@ -39,3 +41,8 @@ def percent(share: float) -> str:
     while 0 < share < 1 and round(100 * share, decimals) in (0, 100) and decimals < 6:
         decimals += 1
     return f"{100 * share:.{decimals}f}%"
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's text cannot move a cursor or forge a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -13,8 +13,9 @@ def data_folder():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
-    """Keep every test away from the developer's own signing key."""
+    """Keep every test away from the developer's own signing key and cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUDITKIT_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("AUDITKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("AUDITKIT_KEY_PASSWORD", raising=False)
         yield

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from auditkit.cli.terminal import say
 from auditkit.errors import InputError
+from auditkit.wording import printable
 
 if TYPE_CHECKING:
     from auditkit.signing import Key, Signature, Verification
@@ -57,11 +59,11 @@ def keygen(
             err=True,
         )
     certificate = generate_key(name, out, password)
-    _say(f"Key:         {out} (keep it to yourself)")
-    _say(f"Certificate: {certificate} (give it to whoever verifies)")
-    _say(f"SHA-256:     {fingerprint(read_certificates(certificate)[0])}")
+    say(f"Key:         {out} (keep it to yourself)")
+    say(f"Certificate: {certificate} (give it to whoever verifies)")
+    say(f"SHA-256:     {fingerprint(read_certificates(certificate)[0])}")
     if not password:
-        _say(f"The key is not encrypted. To encrypt a new key, set {PASSWORD_VARIABLE}.")
+        say(f"The key is not encrypted. To encrypt a new key, set {PASSWORD_VARIABLE}.")
 
 
 def sign(
@@ -104,7 +106,7 @@ def sign(
         )
     except signing.NotVerified as error:
         _fail(f"{dossier} did not pass verification, and was not signed.", error.verification)
-    _say(f"Signed:   {dossier}, as {role.value}")
+    say(f"Signed:   {dossier}, as {role.value}")
     _show(result)
 
 
@@ -126,7 +128,7 @@ def verify(
     """Check that a dossier is intact and who signed it. Exits 0 only if it is, and is trusted."""
     from auditkit import signing
 
-    required = _requirements(require or [])
+    required = requirements(require or [])
     result = signing.verify(
         dossier,
         _named(trust, required),
@@ -137,9 +139,9 @@ def verify(
     )
     if not result.ok:
         _fail(f"{dossier} did not pass verification.", result)
-    _say(f"Verified: {dossier} is intact, and its signers are trusted.")
+    say(f"Verified: {dossier} is intact, and its signers are trusted.")
     if model:
-        _say(f"Model:    {model} is the audited one")
+        say(f"Model:    {model} is the audited one")
     _show(result)
 
 
@@ -154,7 +156,9 @@ def open_key(path: Path) -> "Key":
     except PasswordError:
         if password or not sys.stdin.isatty():
             raise
-    return load_key(path, typer.prompt(_plain(f"Password for {path}"), hide_input=True, err=True))
+    return load_key(
+        path, typer.prompt(printable(f"Password for {path}"), hide_input=True, err=True)
+    )
 
 
 def _named(trust: list[Path] | None, required: dict[str, Path]) -> list[Path]:
@@ -163,7 +167,7 @@ def _named(trust: list[Path] | None, required: dict[str, Path]) -> list[Path]:
     return trust or []
 
 
-def _requirements(options: list[str]) -> dict[str, Path]:
+def requirements(options: list[str]) -> dict[str, Path]:
     required: dict[str, Path] = {}
     for option in options:
         role, _, file = option.partition("=")
@@ -176,17 +180,17 @@ def _requirements(options: list[str]) -> dict[str, Path]:
 
 
 def _fail(headline: str, result: "Verification") -> NoReturn:
-    _say(f"FAILED: {headline}")
+    say(f"FAILED: {headline}")
     for problem in result.problems:
-        _say(f"  {problem}")
+        say(f"  {problem}")
     _show_notes(result)
     raise typer.Exit(1)
 
 
 def _show(result: "Verification") -> None:
     assert result.manifest is not None
-    _say(f"System:   {result.manifest.system}")
-    _say(f"Verdict:  {result.manifest.verdict}")
+    say(f"System:   {result.manifest.system}")
+    say(f"Verdict:  {result.manifest.verdict}")
     for signature in result.signatures:
         _show_signature(signature)
     _show_notes(result)
@@ -195,23 +199,14 @@ def _show(result: "Verification") -> None:
 def _show_signature(signature: "Signature") -> None:
     clock = "trusted timestamp" if signature.timestamped else "the signer's own clock"
     kind = "self-signed certificate" if signature.self_signed else "certificate"
-    _say(f"{signature.role.capitalize() + ':':<10}{signature.statement.summary}")
-    _say(f"          by {signature.name}")
-    _say(f"          on {signature.time:%Y-%m-%d %H:%M} UTC ({clock})")
-    _say(f"          {kind} {signature.fingerprint}")
+    say(f"{signature.role.capitalize() + ':':<10}{signature.statement.summary}")
+    say(f"          by {signature.name}")
+    say(f"          on {signature.time:%Y-%m-%d %H:%M} UTC ({clock})")
+    say(f"          {kind} {signature.fingerprint}")
     if signature.statement.comment:
-        _say(f"          comment: {signature.statement.comment}")
+        say(f"          comment: {signature.statement.comment}")
 
 
 def _show_notes(result: "Verification") -> None:
     for note in result.notes:
-        _say(f"Note:     {note}")
-
-
-def _say(line: str) -> None:
-    typer.echo(_plain(line))
-
-
-def _plain(text: str) -> str:
-    """Spell out control characters, so that a dossier cannot move the cursor or forge a line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        say(f"Note:     {note}")

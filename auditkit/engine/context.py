@@ -37,6 +37,8 @@ class Context(Generic[SettingsType]):
     _passes: Passes
     _progress: Progress
     _shared: dict[object, Any] = field(default_factory=dict)
+    foreign_code: list[str] = field(default_factory=list)
+    """The settings through which the method ran the user's code. It is then never cached."""
 
     @property
     def train(self) -> Dataset:
@@ -91,10 +93,12 @@ class Context(Generic[SettingsType]):
 
     def function(self, reference: str, key: str) -> tuple[Callable[..., Any], Path]:
         """Load the user's code, such as ``train.py:fit``; return the function and its file."""
+        self.foreign_code.append(key)
         return load_function(self._loaders.folder, reference, f"methods.{self._method}.{key}")
 
     def other_subject(self, model: dict[str, Any], key: str) -> Subject:
         """The same data under a second model, described by a table like ``[model]``."""
+        self.foreign_code.append(key)
         return self._loaders.with_model(model, f"methods.{self._method}.{key}")
 
 

@@ -28,6 +28,11 @@ class Result(Account):
     """The most telling first."""
     arrays: Mapping[Slug, Any] = Field(default_factory=dict)
     """numpy arrays that give no row away."""
+    contributions: Mapping[Slug, Any] = Field(default_factory=dict)
+    """For a metric: one number a test case, whose mean varies from sample to sample as it does.
+
+    They go to the annex, and let two audits on the same cases be compared case by case.
+    """
     pictures: Mapping[str, Any] = Field(default_factory=dict)
     """PIL images that gallery examples refer to by name. They go to the annex."""
 
@@ -50,6 +55,10 @@ class Method(ABC, Generic[SettingsType]):
     settings: ClassVar[type[Settings]] = Settings
     metrics: ClassVar[Collection[str]] = ()
     """The names of its metrics, which may hold ``*``. Rules are checked against them up front."""
+    findings: ClassVar[Collection[str]] = ()
+    """The codes that it can raise, without its own name. Rules and waivers are checked likewise."""
+    uses_train: ClassVar[bool] = True
+    """False promises that the training data makes no difference, which spares the cache."""
     needs: ClassVar[Collection[Need]] = ()
     """Where the subject lacks one, the engine records `not_applicable` and says why."""
 

@@ -1,10 +1,8 @@
 """Run one method in isolation: whatever it does, the result is an evidence record."""
 
-import io
 import traceback
 from typing import Any
 
-import numpy as np
 from pydantic import ConfigDict
 
 from auditkit.engine.annexing import AnnexBuilder
@@ -18,8 +16,9 @@ from auditkit.errors import InputError, NotApplicable
 from auditkit.evidence.annex import CaseDetails, Grounds
 from auditkit.evidence.base import Record
 from auditkit.evidence.exhibits import Exhibit
-from auditkit.evidence.manifest import ANNEX_FOLDER, EVIDENCE_FOLDER
+from auditkit.evidence.manifest import ANNEX_FOLDER
 from auditkit.evidence.records import Account, Evidence, Status
+from auditkit.evidence.store import array_file, contributions_file, to_npy
 
 Fault = Exception | SystemExit
 
@@ -37,6 +36,8 @@ class Outcome(Record):
     files: dict[str, bytes] = {}
     """Arrays, pictures and exported tables, by path within the dossier."""
     error: str | None = None
+    reusable: bool = False
+    """Whether it follows from its cache key alone."""
 
 
 def validate(bench: Workbench, step: Step, context: Context[Any]) -> Outcome | None:
@@ -64,12 +65,14 @@ def run_method(bench: Workbench, step: Step, context: Context[Any]) -> Outcome:
         )
         cases = context.chosen_cases() if status == "ok" else {}
         said = {case: explain_case(bench, step.method, context, annex, case) for case in cases}
-        arrays = {f"{EVIDENCE_FOLDER}/{name}/{key}.npy": _npy(a) for key, a in result.arrays.items()}
+        arrays = {array_file(name, key): to_npy(array) for key, array in result.arrays.items()}
+        arrays |= {contributions_file(name, m): to_npy(a) for m, a in result.contributions.items()}
         return Outcome(
             evidence=evidence,
             personal=personal,
             grounds={case: grounds for case, grounds in said.items() if grounds is not None},
             cases=annex.cases,
+            reusable=not context.foreign_code,
             files=arrays | {f"{ANNEX_FOLDER}/{path}": data for path, data in annex.files.items()},
         )
     except (Exception, SystemExit) as fault:
@@ -110,6 +113,12 @@ def stopped(bench: Workbench, step: Step, answer: str, details: str) -> Outcome:
     )
 
 
+def restamped(bench: Workbench, step: Step, outcome: Outcome) -> Outcome:
+    """A cached outcome may predate a change to data that its method does not use."""
+    evidence = outcome.evidence.model_copy(update=_stamp(bench, step))
+    return outcome.model_copy(update={"evidence": evidence})
+
+
 def _checked(result: object, method: str) -> Result:
     if not isinstance(result, Result):
         raise TypeError(f"run must return a Result, not {type(result).__name__}")
@@ -117,12 +126,6 @@ def _checked(result: object, method: str) -> Result:
         if not finding.code.startswith(f"{method}."):
             raise ValueError(f"the finding code {finding.code} must start with the method's name")
     return result
-
-
-def _npy(array: Any) -> bytes:
-    content = io.BytesIO()
-    np.save(content, array, allow_pickle=False)
-    return content.getvalue()
 
 
 def _stamp(bench: Workbench, step: Step) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Shared passes: each case goes through the model once, however many methods ask."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,21 +23,21 @@ class Passes:
     def __init__(self, model: Model, progress: Progress) -> None:
         self._model = model
         self._progress = progress
-        self._outputs: dict[str, Outputs] = {}
+        self.computed: dict[str, Outputs] = {}
 
     def outputs(self, data: Dataset) -> Outputs:
-        if data.split not in self._outputs:
+        if data.split not in self.computed:
             shards = batches(len(data), self._model.batch_size)
             label = f"Predicting on the {data.split} data"
             parts = [
                 self._run(data, rows) for rows in self._progress.track(shards, len(shards), label)
             ]
-            self._outputs[data.split] = Outputs(
+            self.computed[data.split] = Outputs(
                 _stack([part.probabilities for part in parts]),
                 _stack([part.logits for part in parts]),
                 _stack([part.embeddings for part in parts]),
             )
-        return self._outputs[data.split]
+        return self.computed[data.split]
 
     def _run(self, data: Dataset, rows: Indices) -> Outputs:
         try:
@@ -64,3 +65,21 @@ def _stack(parts: Sequence[Matrix | None]) -> Matrix:
     whole = np.concatenate(parts)  # type: ignore[arg-type]
     whole.flags.writeable = False
     return whole
+
+
+def to_bytes(outputs: Outputs) -> bytes:
+    arrays = {name: getattr(outputs, name) for name in ("probabilities", "logits", "embeddings")}
+    if sparse.issparse(matrix := outputs.embeddings):
+        arrays["embeddings"] = None
+        arrays |= {part: getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
+    content = io.BytesIO()
+    np.savez(content, **{name: array for name, array in arrays.items() if array is not None})
+    return content.getvalue()
+
+
+def from_bytes(content: bytes) -> Outputs:
+    arrays = dict(np.load(io.BytesIO(content)))
+    if "indptr" in arrays:
+        parts = (arrays["data"], arrays["indices"], arrays["indptr"])
+        arrays["embeddings"] = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
+    return Outputs(*(_stack([arrays.get(n)]) for n in ("probabilities", "logits", "embeddings")))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from auditkit.config import Config, parse
+from auditkit.config import Config, Rule, Waiver, parse
 from auditkit.engine.method import AnyMethod, Settings
 from auditkit.engine.registry import Registry
 from auditkit.errors import InputError, suggestion
@@ -28,7 +28,7 @@ class Plan:
 def make_plan(config: Config, registry: Registry) -> Plan:
     only, skip = config.run.only, config.run.skip
     named = [*config.methods, *(only or [])]
-    for name in [*named, *skip]:
+    for name in [*named, *skip, *config.run.time_limits]:
         if name in registry.broken and name not in registry.methods:
             raise InputError(f"the plugin {name!r} failed to load: {registry.broken[name]}")
         if name not in registry.methods:
@@ -47,8 +47,11 @@ def make_plan(config: Config, registry: Registry) -> Plan:
         )
         for name in candidates
     }
-    for rule in config.rules:
-        _check_metric(rule.metric, registry, candidates)
+    methods = [registry.methods[name] for name in candidates]
+    entries: list[Rule | Waiver] = [*config.rules, *config.waivers]
+    for entry in entries:
+        _check_name(entry, "metric", [f"{m.name}.{own}" for m in methods for own in m.metrics])
+        _check_name(entry, "finding", [f"{m.name}.{own}" for m in methods for own in m.findings])
     return Plan(
         [Step(registry.methods[n], settings[n], registry.providers[n].version) for n in chosen],
         required=list(dict.fromkeys(named)),
@@ -56,7 +59,8 @@ def make_plan(config: Config, registry: Registry) -> Plan:
     )
 
 
-def _check_metric(metric: str, registry: Registry, methods: list[str]) -> None:
-    known = [f"{name}.{own}" for name in methods for own in registry.methods[name].metrics]
-    if not any(fnmatchcase(metric, pattern) for pattern in known):
-        raise InputError(f"a rule names the unknown metric {metric!r}; {suggestion(metric, known)}")
+def _check_name(entry: Rule | Waiver, kind: str, known: list[str]) -> None:
+    name = getattr(entry, kind)
+    if name is not None and not any(fnmatchcase(name, pattern) for pattern in known):
+        owner = type(entry).__name__.lower()
+        raise InputError(f"a {owner} names the unknown {kind} {name!r}; {suggestion(name, known)}")

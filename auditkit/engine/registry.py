@@ -24,6 +24,7 @@ class Provider:
     version: str
     automatic: bool
     """Whether its methods run without being named in the audit file."""
+    in_memory: bool = False
 
 
 @dataclass
@@ -74,7 +75,7 @@ def discover(extra: Iterable[object] = ()) -> Registry:
             registry.broken[entry.name] = f"{type(error).__name__}: {first_line(error)}"
     for plugin in extra:
         version = str(getattr(plugin, "__version__", "unversioned"))
-        registry.add(plugin, Provider("in memory", version, automatic=True))
+        registry.add(plugin, Provider("in memory", version, automatic=True, in_memory=True))
     return registry
 
 

@@ -1,21 +1,21 @@
 """Run the planned methods, and join their outcomes."""
 
-import io
 import time
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from auditkit.engine.annexing import AnnexBuilder
 from auditkit.engine.context import choose_cases
 from auditkit.engine.decisions import describe
+from auditkit.engine.isolation import run_isolated
+from auditkit.engine.memory import Memory
 from auditkit.engine.outcome import Outcome, run_method, validate
 from auditkit.engine.workbench import Workbench
 from auditkit.evidence.annex import Annex
 from auditkit.evidence.base import split_case
-from auditkit.evidence.manifest import ANNEX_FOLDER, EVIDENCE_FOLDER
+from auditkit.evidence.manifest import ANNEX_FOLDER
 from auditkit.evidence.records import Evidence
+from auditkit.evidence.store import PEOPLE_FILE, array_file, read_array, to_npy
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +25,13 @@ class Gathered:
     files: dict[str, bytes]
     """Arrays, pictures and exported tables, by path within the dossier."""
     seconds: dict[str, float]
+    cached: list[str]
 
     @property
     def arrays(self) -> dict[str, dict[str, Any]]:
         return {
             method: {
-                name: np.load(io.BytesIO(self.files[f"{EVIDENCE_FOLDER}/{method}/{name}.npy"]))
-                for name in record.arrays
+                name: read_array(self.files[array_file(method, name)]) for name in record.arrays
             }
             for method, record in self.evidence.items()
         }
@@ -42,32 +42,44 @@ class Gathered:
         return {p.removeprefix(prefix): c for p, c in self.files.items() if p.startswith(prefix)}
 
 
-def gather(bench: Workbench) -> Gathered:
-    steps = bench.setup.plan.steps
+def gather(bench: Workbench, use_cache: bool) -> Gathered:
+    steps, subject = bench.setup.plan.steps, bench.subject
     contexts = {step.method.name: bench.context(step) for step in steps}
-    settled = {s.method.name: validate(bench, s, contexts[s.method.name]) for s in steps}
+    outcomes = {s.method.name: validate(bench, s, contexts[s.method.name]) for s in steps}
     with bench.progress.stage("Predictions"):
-        # Here, so that a model which cannot handle some case is bad input and not a crash.
-        for data in bench.subject.splits.values():
-            bench.passes.outputs(data)
-    outcomes, seconds = {}, {}
-    for step in steps:
+        bench.passes.outputs(subject.test)
+        memory = Memory(bench, use_cache)
+        for step in steps:
+            outcomes[step.method.name] = outcomes[step.method.name] or memory.recall(step)
+        pending = [step for step in steps if outcomes[step.method.name] is None]
+        if subject.train is not None and any(step.method.uses_train for step in pending):
+            memory.share_pass(subject.train)
+    seconds = {}
+    for step in pending:
         name, started = step.method.name, time.perf_counter()
         context = contexts.pop(name)  # what a method kept for itself is freed with its context
-        if (outcome := settled[name]) is None:
-            with bench.progress.stage(step.method.title):
-                outcome = run_method(bench, step, context)
+        limit = bench.setup.config.run.time_limits.get(name)
+        with bench.progress.stage(step.method.title):
+            outcome = (
+                run_isolated(bench, step, limit) if limit else run_method(bench, step, context)
+            )
+        memory.keep(step, outcome)
         outcomes[name], seconds[name] = outcome, round(time.perf_counter() - started, 3)
-    return _join(bench, outcomes, seconds)
+    finished = {name: outcome for name, outcome in outcomes.items() if outcome}
+    return _join(bench, finished, seconds, memory.recalled)
 
 
-def _join(bench: Workbench, outcomes: dict[str, Outcome], seconds: dict[str, float]) -> Gathered:
+def _join(
+    bench: Workbench, outcomes: dict[str, Outcome], seconds: dict[str, float], cached: list[str]
+) -> Gathered:
     subject, passes = bench.subject, bench.passes
     chosen = choose_cases(subject, passes, bench.setup.config.run.cases)
     own = AnnexBuilder(subject, passes)
     own.resolve(chosen)
     cases = dict(own.cases)
     files = {f"{ANNEX_FOLDER}/{path}": content for path, content in own.files.items()}
+    if subject.test.people is not None:
+        files[PEOPLE_FILE] = to_npy(subject.test.people)
     for outcome in outcomes.values():
         cases |= outcome.cases
         files |= outcome.files
@@ -82,4 +94,6 @@ def _join(bench: Workbench, outcomes: dict[str, Outcome], seconds: dict[str, flo
         cases={case: cases[case] for case in sorted(cases, key=split_case)},
         errors={name: outcome.error for name, outcome in outcomes.items() if outcome.error},
     )
-    return Gathered({name: o.evidence for name, o in outcomes.items()}, annex, files, seconds)
+    return Gathered(
+        {name: o.evidence for name, o in outcomes.items()}, annex, files, seconds, cached
+    )

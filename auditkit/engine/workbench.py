@@ -28,6 +28,7 @@ class Setup:
     folder: Path
     registry: Registry
     plan: Plan
+    plugins: tuple[object, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,21 @@ class Workbench:
     subject: Subject
     passes: Passes
     progress: Progress
+    model_in_memory: object
 
     def context(self, step: Step) -> Context[Any]:
         return Context(
             self.subject, step.settings, step.method.name, self.loaders, self.passes, self.progress
+        )
+
+    def recipe(self) -> "Recipe":
+        setup = self.setup
+        return Recipe(
+            setup.config,
+            setup.folder.resolve(),
+            setup.plugins,
+            self.model_in_memory,
+            dict(self.loaders.data_in_memory),
         )
 
     def require_case(self, case: str) -> None:
@@ -50,13 +62,32 @@ class Workbench:
             raise InputError(str(error)) from None
 
 
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What another process needs to load the same workbench. Files are read there."""
+
+    config: Config
+    folder: Path
+    plugins: tuple[object, ...]
+    model: object
+    data: dict[str, object]
+
+    def rebuild(self) -> Workbench:
+        setup = _planned(self.config, self.folder, self.plugins)
+        return load(setup, Progress(), self.model, **self.data)
+
+
 def set_up(audit_file: AuditFile, plugins: Iterable[object] = ()) -> Setup:
     if isinstance(audit_file, Mapping):
         config, folder = parse(Config, audit_file), Path()
     else:
         config, folder = read_config(Path(audit_file)), Path(audit_file).parent
+    return _planned(config, folder, tuple(plugins))
+
+
+def _planned(config: Config, folder: Path, plugins: tuple[object, ...]) -> Setup:
     registry = discover(plugins)
-    return Setup(config, folder, registry, make_plan(config, registry))
+    return Setup(config, folder, registry, make_plan(config, registry), plugins)
 
 
 def load(
@@ -71,7 +102,7 @@ def load(
     loaders = Loaders(setup.registry, setup.config, setup.folder, given)
     subject = loaders.subject(model)
     _check_vocabulary(subject)
-    bench = Workbench(setup, loaders, subject, Passes(subject.model, progress), progress)
+    bench = Workbench(setup, loaders, subject, Passes(subject.model, progress), progress, model)
     for case in setup.config.run.cases or []:
         bench.require_case(case)
     return bench

@@ -1,19 +1,53 @@
 """The verdict and its grounds, stored as ``verdict.json``."""
 
+from datetime import date
 from typing import Literal
+
+from pydantic import AwareDatetime
 
 from auditkit.evidence.base import FORMAT_VERSION, Record
 from auditkit.evidence.exhibits import Estimate
 from auditkit.evidence.manifest import Verdict
 
+Outcome = Literal["met", "broken", "undecided", "waived"]
+
 
 class RuleOutcome(Record):
-    metric: str
-    min: float | None
-    max: float | None
-    outcome: Literal["met", "broken", "undecided"]
-    measured: Estimate | None
+    rule: str
+    """In words: "performance.auc at least 0.65"."""
+    outcome: Outcome
+    measured: Estimate | None = None
     explanation: str
+
+
+class WaiverOutcome(Record):
+    covers: str
+    reason: str
+    owner: str
+    expires: date
+    state: Literal["in_force", "expired", "unused"]
+    waived: list[str]
+
+
+class Change(Record):
+    kind: Literal["subject", "method", "metric", "finding", "reliance"]
+    name: str
+    """A metric, a finding's code, a method, or a column or concept."""
+    about: list[str] = []
+    effect: Literal["worse", "undecided", "better", "changed", "waived"]
+    """`worse` fails the audit, and `undecided` blocks a pass."""
+    message: str
+
+
+class Comparison(Record):
+    baseline_created: AwareDatetime
+    baseline_digest: str
+    """The SHA-256 of its manifest."""
+    baseline_approved: bool | None = None
+    """None where its signatures were not examined."""
+    paired: bool
+    """Whether metrics were compared case by case."""
+    changes: list[Change]
 
 
 class Judgement(Record):
@@ -25,6 +59,8 @@ class Judgement(Record):
     doubts: list[str]
     """Each is enough to block a pass."""
     rules: list[RuleOutcome]
+    waivers: list[WaiverOutcome] = []
+    comparison: Comparison | None = None
     families: list[str]
     """The families of explanation method that gave reliable evidence."""
     min_methods: int

@@ -48,5 +48,7 @@ class Manifest(Record):
     """Package versions, platform and kernel back end."""
     seconds: dict[str, float] = {}
     """How long each method ran."""
+    cached: list[str] = []
+    """The methods and shared passes that came from the cache."""
     files: dict[str, str] = {}
     """The SHA-256 of every file in the dossier but the PDF and this one, by POSIX path."""

@@ -18,6 +18,8 @@ class Metric(Estimate):
     """Its name in the dossier. Without one it is recorded, but not printed."""
     sample_size: int | None = None
     """The number of cases in the split, where more of them would narrow the interval."""
+    better: Literal["higher", "lower"] | None = None
+    """If set, a move the other way since a baseline, beyond noise, fails the audit."""
 
 
 class Finding(Record):
@@ -53,6 +55,8 @@ class Account(Record):
     metrics: dict[str, Metric] = {}
     findings: list[Finding] = []
     checks: list[Check] = []
+    reliance: dict[str, Estimate] = {}
+    """How much the model leans on each column or concept, as a share or a change in probability."""
     limits: list[str] = []
     """What this evidence does not show."""
     procedure: dict[str, str] = {}

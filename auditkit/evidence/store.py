@@ -1,11 +1,13 @@
 """Reading and writing the records in a dossier's folder."""
 
+import io
 import json
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import ValidationError
 
 from auditkit.errors import InputError, first_line
@@ -21,6 +23,7 @@ VERDICT_FILE = "verdict.json"
 SCOPE_FILE = "scope.json"
 CLAUSES_FILE = "clauses.json"
 ANNEX_FILE = f"{ANNEX_FOLDER}/annex.json"
+PEOPLE_FILE = f"{ANNEX_FOLDER}/people.npy"
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -42,9 +45,32 @@ class Dossier:
     def verdict(self) -> str:
         return self.judgement.verdict
 
+    def read(self, name: str) -> bytes | None:
+        """A file that the manifest lists, unless it was withheld."""
+        path = self.folder / name
+        return path.read_bytes() if name in self.manifest.files and path.exists() else None
+
 
 def evidence_file(method: str) -> str:
     return f"{EVIDENCE_FOLDER}/{method}.json"
+
+
+def array_file(method: str, name: str) -> str:
+    return f"{EVIDENCE_FOLDER}/{method}/{name}.npy"
+
+
+def contributions_file(method: str, metric: str) -> str:
+    return f"{ANNEX_FOLDER}/{method}/contributions/{metric}.npy"
+
+
+def to_npy(array: Any) -> bytes:
+    content = io.BytesIO()
+    np.save(content, array, allow_pickle=False)
+    return content.getvalue()
+
+
+def read_array(content: bytes | None) -> Any:
+    return None if content is None else np.load(io.BytesIO(content), allow_pickle=False)
 
 
 def to_json(record: Record) -> bytes:

@@ -1,46 +1,62 @@
-"""Judge one rule on its metric's interval."""
+"""Judge one rule. A metric is judged on its interval."""
 
 import math
 from collections.abc import Mapping
-from typing import Literal
 
 from auditkit import wording
 from auditkit.config import Rule
 from auditkit.evidence.exhibits import Estimate
-from auditkit.evidence.judgement import RuleOutcome
+from auditkit.evidence.judgement import Outcome, RuleOutcome
 from auditkit.evidence.records import Evidence, Metric
+from auditkit.policy.waivers import Waivers
 
 STATUS_PHRASES = {
     "unreliable": "failed its self-check",
     "not_applicable": "does not apply",
-    "error": "crashed",
+    "error": "did not finish",
 }
 
 
-def judge_rule(rule: Rule, evidence: Mapping[str, Evidence]) -> RuleOutcome:
-    method, _, name = rule.metric.partition(".")
-    record = evidence.get(method)
-    metric = record.metrics.get(name) if record and record.status == "ok" else None
-    outcome: Literal["met", "broken", "undecided"] = "undecided"
+def judge_rule(rule: Rule, evidence: Mapping[str, Evidence], waivers: Waivers) -> RuleOutcome:
+    subject = rule.metric or rule.finding or ""
+    method, _, name = subject.partition(".")
+    record, measured = evidence.get(method), None
+    outcome: Outcome = "undecided"
     if record is None:
-        explanation = f"{rule.metric} was not measured, because {method} did not run."
+        explanation = f"{subject} was not examined, because {method} did not run."
     elif record.status != "ok":
-        explanation = f"{rule.metric} cannot be used: {method} {STATUS_PHRASES[record.status]}."
-    elif metric is None:
-        explanation = f"{rule.metric} could not be measured on this data."
+        explanation = f"{subject} cannot be judged: {method} {STATUS_PHRASES[record.status]}."
+    elif rule.finding:
+        outcome, explanation = _look_for(rule.finding, record, waivers)
+    elif (metric := record.metrics.get(name)) is None:
+        explanation = f"{subject} could not be measured on this data."
     else:
+        measured = Estimate(value=metric.value, low=metric.low, high=metric.high)
         outcome, explanation = _compare(rule, metric)
+        if outcome != "met" and waivers.excuse("metric", subject, [], explanation):
+            outcome = "waived"
     return RuleOutcome(
-        metric=rule.metric,
-        min=rule.min,
-        max=rule.max,
-        outcome=outcome,
-        measured=metric and Estimate(value=metric.value, low=metric.low, high=metric.high),
-        explanation=explanation,
+        rule=_in_words(rule), outcome=outcome, measured=measured, explanation=explanation
     )
 
 
-def _compare(rule: Rule, metric: Metric) -> tuple[Literal["met", "broken", "undecided"], str]:
+def _in_words(rule: Rule) -> str:
+    if rule.finding:
+        return f"no {rule.finding}"
+    limits = [("at least", rule.min), ("at most", rule.max)]
+    return f"{rule.metric} " + " and ".join(f"{w} {n:g}" for w, n in limits if n is not None)
+
+
+def _look_for(code: str, record: Evidence, waivers: Waivers) -> tuple[Outcome, str]:
+    raised = [finding for finding in record.findings if finding.code == code]
+    if standing := [f for f in raised if not waivers.excuse("finding", code, f.about, f.message)]:
+        return "broken", f"A rule forbids {code}: {standing[0].message}"
+    if raised:
+        return "waived", f"{code} was raised, and is waived."
+    return "met", f"{code} was not raised."
+
+
+def _compare(rule: Rule, metric: Metric) -> tuple[Outcome, str]:
     low = min(metric.value, math.inf if metric.low is None else metric.low)
     high = max(metric.value, -math.inf if metric.high is None else metric.high)
     least = -math.inf if rule.min is None else rule.min
@@ -54,7 +70,10 @@ def _compare(rule: Rule, metric: Metric) -> tuple[Literal["met", "broken", "unde
     if low > most:
         return "broken", f"{stated}, above the maximum of {most:g}."
     if least <= low and high <= most:
-        return "met", f"{stated}, within the limit."
+        return (
+            "met",
+            f"{stated}: the rule asks for{_in_words(rule).removeprefix(str(rule.metric))}.",
+        )
     straddled = [limit for limit in (least, most) if low <= limit <= high]
     limit = min(straddled, key=lambda limit: abs(limit - metric.value))
     return "undecided", (

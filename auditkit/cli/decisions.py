@@ -1,0 +1,80 @@
+"""The command that explains one decision."""
+
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from auditkit import wording
+from auditkit.cli.audits import AuditFile
+from auditkit.cli.terminal import EXIT_CODES, progress, say
+
+if TYPE_CHECKING:
+    from auditkit.evidence.annex import Annex, StatedReason
+
+
+def explain(
+    audit_file: AuditFile,
+    case: Annotated[str, typer.Option(metavar="test:7", help="A split and a position from 0.")],
+    versus: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The alternative. Default: the runner-up.")
+    ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page.")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
+) -> None:
+    """Say why the model decided one case as it did. The output is personal data."""
+    from auditkit import explanation
+
+    explained = explanation.explain(audit_file, case, versus, progress=progress())
+    if html is not None:
+        html.touch(mode=0o600)
+        html.write_text(explained.to_html(), encoding="utf-8")
+    if json:
+        typer.echo(explained.to_json())
+    else:
+        _show(explained.annex)
+    for method, error in explained.annex.errors.items():
+        say(f"error: {method} crashed: {error.strip().splitlines()[-1]}", err=True)
+    if explained.annex.errors:
+        raise typer.Exit(EXIT_CODES["inconclusive"])
+
+
+def _show(annex: "Annex") -> None:
+    decision = annex.decisions[0]
+    details = annex.cases[decision.case]
+    say(
+        f"{decision.case}{f' ({details.id})' if details.id else ''}: the model decides "
+        f"{decision.decision} (probability {wording.number(decision.probability, 2)}) rather than "
+        f"{decision.versus} ({wording.number(decision.versus_probability, 2)}). "
+        f"The recorded label is {details.label}."
+    )
+    if decision.reasons_from:
+        unit = decision.grounds[decision.reasons_from].unit
+        _section(f"For {decision.decision}", [_reason(r, unit) for r in decision.reasons])
+        _section(f"For {decision.versus}", [_reason(r, unit) for r in decision.against])
+    numbered = [f"{n}. {reason}" for n, reason in enumerate(decision.principal_reasons, 1)]
+    _section("Principal reasons for the refusal", numbered)
+    for method, grounds in decision.grounds.items():
+        failed = [check.message for check in grounds.checks if not check.passed]
+        lines = [grounds.summary, *failed]
+        for exhibit in grounds.exhibits:
+            for shelf in exhibit.shelves if exhibit.kind == "gallery" else []:
+                cases = [example.case for example in shelf.examples if example.case]
+                named = ", ".join(f"{case} ({annex.cases[case].label})" for case in cases)
+                lines += [f"{shelf.title}: {named}"] if cases else []
+        _section(f"{decision.titles[method]}{' (UNRELIABLE)' if failed else ''}", lines)
+
+
+def _reason(reason: "StatedReason", unit: str) -> str:
+    value = "" if reason.shown is None else f" is {reason.shown}"
+    return f"{reason.name}{value}: {wording.estimate(reason, 2)} {unit}"
+
+
+def _section(title: str, paragraphs: list[str]) -> None:
+    if paragraphs:
+        say()
+        say(title)
+    for paragraph in paragraphs:
+        for line in textwrap.wrap(paragraph, 100, initial_indent="  ", subsequent_indent="    "):
+            say(line)

@@ -1,0 +1,77 @@
+"""The commands for a first audit."""
+
+import tempfile
+from enum import StrEnum
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from auditkit.cli.audits import KeyFile, Out, author_key, conclude
+from auditkit.cli.terminal import progress, say
+
+
+class Demo(StrEnum):
+    tabular = "tabular"
+    images = "images"
+
+
+def demo(
+    out: Out, kind: Annotated[Demo, typer.Argument()] = Demo.tabular, key: KeyFile = None
+) -> None:
+    """Train a small model on bundled real data, offline, and audit it."""
+    from auditkit import publishing
+    from auditkit.staging import check_destination
+
+    check_destination(out)
+    signer, certificate = author_key(key)
+    shown = progress()
+    with tempfile.TemporaryDirectory() as scratch:
+        with shown.stage("Training the model"):
+            audit_file = import_module(f"auditkit.demo.{kind}").prepare(Path(scratch))
+        files = [path for path in Path(scratch).rglob("*") if path.is_file()]
+        inputs = {path.relative_to(scratch).as_posix(): path.read_bytes() for path in files}
+        dossier = publishing.run(
+            audit_file, out, key=signer, attachments=inputs, cache=False, progress=shown
+        )
+    say(f"To try changes, copy the model, data and audit.toml out of {out / 'annex' / 'attached'}")
+    conclude(dossier, certificate)
+
+
+def init(
+    model: Annotated[
+        str,
+        typer.Option(prompt=True, help="A model file, a factory like net.py:build, or a hub name."),
+    ],
+    test: Annotated[Path, typer.Option(prompt="Test data", help="A table, or a folder of images.")],
+    train: Annotated[Path | None, typer.Option(help="The training data, if you have it.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="The column of labels. Default: the one that fits.")
+    ] = None,
+    weights: Annotated[Path | None, typer.Option(help="A factory's .safetensors file.")] = None,
+    name: Annotated[str | None, typer.Option(help="What the system is called.")] = None,
+    set_: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help='Any other key: data.missing=["?"].'),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("audit.toml"),
+) -> None:
+    """Write a commented audit.toml for a model and its data, and the questions to answer."""
+    from auditkit import starter
+
+    written = starter.init(
+        model,
+        test,
+        train=train,
+        target=target,
+        weights=weights,
+        name=name,
+        settings=set_ or [],
+        out=out,
+    )
+    for path in written.files:
+        say(f"Wrote {path}")
+    if written.fault:
+        raise written.fault
+    say(f"Read them, then: auditkit run {out} --out dossier")

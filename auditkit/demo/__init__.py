@@ -1,0 +1,1 @@
+"""Small models on bundled real data, for a first audit that works offline."""

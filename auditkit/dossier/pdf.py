@@ -1,0 +1,67 @@
+"""Lay the dossier out as PDF/A-3b, with its manifest embedded."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from auditkit.dossier.pages import Pages
+from auditkit.errors import InputError, first_line
+from auditkit.evidence.manifest import MANIFEST_FILE
+
+Box = tuple[int, tuple[float, float, float, float]]
+"""A page from 0, and a rectangle on it in points from the bottom left."""
+
+_VARIANT = "pdf/a-3b"
+_POINTS_PER_PIXEL = 0.75
+_SQUEEZES = 4
+
+
+def require_weasyprint() -> Any:
+    """Import it, or say how to install the system library that it needs."""
+    try:
+        import weasyprint
+    except OSError as error:
+        raise InputError(
+            "writing a PDF needs Pango: run `apt-get install libpango-1.0-0 libpangoft2-1.0-0 "
+            f"libharfbuzz-subset0 fonts-noto-core` or `brew install pango` ({first_line(error)})"
+        ) from error
+    logging.getLogger("fontTools").setLevel(logging.ERROR)
+    return weasyprint
+
+
+def write_pdf(
+    pages: Pages, manifest: bytes, anchors: Iterable[str]
+) -> tuple[bytes, dict[str, Box]]:
+    """Return the PDF, and where the elements with these ids lie in it."""
+    weasyprint = require_weasyprint()
+    squeeze, spelt_out = 0, dict[int, str]()
+    while True:
+        source = pages.main(printed=True, squeeze=squeeze).translate(spelt_out)
+        fetcher = weasyprint.URLFetcher(allowed_protocols=["data"])
+        document = weasyprint.HTML(string=source, url_fetcher=fetcher).render(pdf_variant=_VARIANT)
+        overflows = any("end-of-page-one" in page.anchors for page in document.pages[1:])
+        if overflows and squeeze < _SQUEEZES:
+            squeeze += 1
+            continue
+        attachment = weasyprint.Attachment(
+            string=manifest,
+            name=MANIFEST_FILE,
+            description="The digests of the model, the data and every file of the dossier",
+            relationship="Data",
+        )
+        pdf = document.write_pdf(pdf_variant=_VARIANT, attachments=[attachment])
+        # A character that no installed font has would print as an empty box: give its code.
+        missing = {code for font in document.fonts.values() for code in font.missing if code > 127}
+        if missing <= spelt_out.keys():
+            return pdf, _boxes(document.pages, set(anchors))
+        spelt_out |= {code: f"[U+{code:04X}]" for code in missing}
+
+
+def _boxes(pages: list[Any], anchors: set[str]) -> dict[str, Box]:
+    boxes = {}
+    for number, page in enumerate(pages):
+        for name in anchors & page.anchors.keys():
+            left, top, right, bottom = (side * _POINTS_PER_PIXEL for side in page.anchors[name])
+            height = page.height * _POINTS_PER_PIXEL
+            boxes[name] = (number, (left, height - bottom, right, height - top))
+    return boxes

@@ -1,0 +1,179 @@
+"""What changed between two audits, beyond noise."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Literal
+
+import numpy as np
+
+from auditkit import stats, wording
+from auditkit.config import PolicySpec
+from auditkit.digests import file_digest
+from auditkit.evidence.exhibits import Estimate
+from auditkit.evidence.judgement import Change, Comparison
+from auditkit.evidence.manifest import MANIFEST_FILE
+from auditkit.evidence.records import Evidence
+from auditkit.evidence.store import (
+    PEOPLE_FILE,
+    Dossier,
+    contributions_file,
+    read_array,
+)
+from auditkit.policy.rules import STATUS_PHRASES
+
+_FALSE_ALARM_RATE = 0.05
+_Z_95 = NormalDist().inv_cdf(0.975)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A dossier that has been verified."""
+
+    dossier: Dossier
+    approved: bool
+
+
+@dataclass(frozen=True)
+class Side:
+    """One audit, on disk or in memory."""
+
+    evidence: Mapping[str, Evidence]
+    digests: Mapping[str, str | None]
+    """Of the model and of each split."""
+    read: Callable[[str], bytes | None]
+    """A file of the dossier, if it is there."""
+
+    @classmethod
+    def of(cls, dossier: Dossier) -> "Side":
+        digests = {split: data.digest for split, data in dossier.manifest.data.items()}
+        return cls(
+            dossier.evidence, {"model": dossier.manifest.model.digest, **digests}, dossier.read
+        )
+
+
+def compare(
+    baseline: Dossier, new: Side, policy: PolicySpec, approved: bool | None = None
+) -> Comparison:
+    old = Side.of(baseline)
+    names = {"model": "The model", "train": "The training data", "test": "The test data"}
+    changes = [
+        Change(kind="subject", name=key, effect="changed", message=f"{name} differs.")
+        for key, name in names.items()
+        if old.digests.get(key) != new.digests.get(key)
+    ]
+    pairs = []
+    for name, before in old.evidence.items():
+        after = new.evidence.get(name)
+        if before.status == "ok" and after is not None and after.status == "ok":
+            pairs.append((before, after))
+        elif before.status == "ok":
+            now = "did not run" if after is None else STATUS_PHRASES[after.status]
+            message = f"{name} gave reliable evidence in the baseline, but now {now}."
+            changes.append(Change(kind="method", name=name, effect="undecided", message=message))
+    metric_changes, paired = _metric_changes(pairs, old, new, policy.tolerance)
+    changes += [*metric_changes, *_finding_changes(old, new)]
+    changes += _reliance_changes(pairs, policy.reliance_shift)
+    return Comparison(
+        baseline_created=baseline.manifest.created,
+        baseline_digest=file_digest(baseline.folder / MANIFEST_FILE),
+        baseline_approved=approved,
+        paired=paired,
+        changes=changes,
+    )
+
+
+def _metric_changes(
+    pairs: list[tuple[Evidence, Evidence]], old: Side, new: Side, tolerance: float
+) -> tuple[list[Change], bool]:
+    """Bonferroni's correction keeps all the metrics together from crying wolf."""
+    judged = [
+        (after.method, name, before.metrics[name], after.metrics.get(name))
+        for before, after in pairs
+        for name, metric in before.metrics.items()
+        if metric.better is not None
+    ]
+    critical = NormalDist().inv_cdf(1 - _FALSE_ALARM_RATE / 2 / max(len(judged), 1))
+    changes, any_paired = [], False
+    for method, name, before, after in judged:
+        metric = f"{method}.{name}"
+        if after is None:
+            message = f"{metric} was measured in the baseline, and could not be measured now."
+            changes.append(Change(kind="metric", name=metric, effect="undecided", message=message))
+            continue
+        paired_error = _paired_error(method, name, old, new)
+        any_paired |= paired_error is not None
+        error = _unpaired_error(before, after) if paired_error is None else paired_error
+        shift = after.value - before.value
+        if abs(shift) <= max(critical * error, tolerance, 1e-6):
+            continue
+        effect: Literal["worse", "better"] = (
+            "better" if (shift > 0) == (before.better == "higher") else "worse"
+        )
+        how = "case by case" if paired_error is not None else "unpaired"
+        message = (
+            f"{metric} went from {wording.number(before.value, 4)} to "
+            f"{wording.number(after.value, 4)}; noise explains up to "
+            f"{wording.number(critical * error, 2)} ({how})."
+        )
+        changes.append(Change(kind="metric", name=metric, effect=effect, message=message))
+    return changes, any_paired
+
+
+def _paired_error(method: str, metric: str, old: Side, new: Side) -> float | None:
+    if old.digests["test"] != new.digests["test"]:
+        return None
+    before, after = (
+        read_array(side.read(contributions_file(method, metric))) for side in (old, new)
+    )
+    if before is None or after is None or len(before) != len(after):
+        return None
+    difference = after.astype(np.float64) - before
+    people = read_array(new.read(PEOPLE_FILE))
+    return stats.standard_error(difference - difference.mean(), people)[0]
+
+
+def _unpaired_error(*sides: Estimate) -> float:
+    widths = [
+        side.high - side.low for side in sides if side.low is not None and side.high is not None
+    ]
+    return math.hypot(*widths) / (2 * _Z_95)
+
+
+def _finding_changes(old: Side, new: Side) -> Iterator[Change]:
+    """A warning is new if it has a new code, or names a new column, concept or group."""
+    for side, other, is_new in [(new, old, True), (old, new, False)]:
+        for name, record in side.evidence.items():
+            counterpart = other.evidence.get(name)
+            is_comparable = counterpart is not None and counterpart.status == "ok"
+            if record.status != "ok" or not (is_new or is_comparable):
+                continue
+            for finding in record.findings:
+                alike = [
+                    f.about
+                    for f in (counterpart.findings if counterpart and is_comparable else [])
+                    if (f.code, f.severity) == (finding.code, finding.severity)
+                ]
+                is_known = bool(alike) and set(finding.about) <= set().union(*alike)
+                if finding.severity != "info" and not is_known:
+                    yield Change(
+                        kind="finding",
+                        name=finding.code,
+                        about=finding.about,
+                        effect="worse" if is_new else "better",
+                        message=f"{'New' if is_new else 'No longer found'}: {finding.message}",
+                    )
+
+
+def _reliance_changes(pairs: list[tuple[Evidence, Evidence]], least: float) -> Iterator[Change]:
+    none = Estimate(value=0)
+    for before, after in pairs:
+        for name in dict.fromkeys([*after.reliance, *before.reliance]):
+            was, now = before.reliance.get(name, none), after.reliance.get(name, none)
+            if abs(now.value - was.value) > max(least, _Z_95 * _unpaired_error(was, now)):
+                message = (
+                    f"By {after.method}, reliance on {name!r} went from "
+                    f"{wording.number(was.value, 2)} to {wording.number(now.value, 2)}."
+                )
+                yield Change(kind="reliance", name=name, effect="undecided", message=message)

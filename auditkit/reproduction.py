@@ -1,0 +1,82 @@
+"""Recompute a dossier's evidence, and list where it differs."""
+
+import math
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any, Unpack
+
+import numpy as np
+
+from auditkit.engine.workbench import AuditFile
+from auditkit.evaluation import Options, evaluate
+from auditkit.evidence.store import array_file, read_array, read_dossier
+
+DEFAULT_TOLERANCE = 1e-4
+# Sentences hold rounded numbers, which are compared at their source, and change between releases.
+_PROSE = {
+    "action",
+    "answer",
+    "caption",
+    "limits",
+    "message",
+    "procedure",
+    "question",
+    "title",
+    "version",
+}
+_KEYED_BY_USERS = {"metrics", "reliance", "settings", "inputs"}
+
+
+def reproduce(
+    dossier: str | PathLike[str],
+    audit_file: AuditFile,
+    tolerance: float = DEFAULT_TOLERANCE,
+    **options: Unpack[Options],
+) -> list[str]:
+    """Return the differences. Numbers may differ by `tolerance`, absolutely or relatively."""
+    stored = read_dossier(dossier)
+    audit = evaluate(audit_file, **(options | {"cache": False}))
+    differences = []
+    if stored.manifest.model.digest != audit.subject.identity.digest:
+        differences.append("model: not the one that was audited")
+    data = {split: data.identity.digest for split, data in audit.subject.splits.items()}
+    was = {split: identity.digest for split, identity in stored.manifest.data.items()}
+    changed = [split for split in {**was, **data} if was.get(split) != data.get(split)]
+    differences += [f"{split} data: not the data that was audited" for split in changed]
+    for method, record in stored.evidence.items():
+        if method not in audit.evidence:
+            differences.append(f"{method}: in the dossier, but it did not run")
+            continue
+        before, after = (
+            side.model_dump(mode="json", exclude={"model_digest", "data_digests"})
+            for side in (record, audit.evidence[method])
+        )
+        if record.status == "error":
+            differences.append(f"{method}: the dossier holds an error, not evidence")
+        differences += _differences(method, before, after, tolerance)
+        for name in record.arrays:
+            file = array_file(method, name)
+            old, new = read_array(stored.read(file)), read_array(audit.gathered.files.get(file))
+            if old is None or new is None or old.shape != new.shape:
+                differences.append(f"{file}: missing, or of another shape")
+            elif count := int((~np.isclose(old, new, tolerance, tolerance, equal_nan=True)).sum()):
+                differences.append(f"{file}: {count:,} of {old.size:,} values differ")
+    return differences
+
+
+def _differences(where: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        skipped = set() if where.rpartition(".")[2] in _KEYED_BY_USERS else _PROSE
+        for key in {**old, **new}:
+            if key not in skipped:
+                yield from _differences(f"{where}.{key}", old.get(key), new.get(key), tolerance)
+    elif isinstance(old, list) and isinstance(new, list):
+        if len(old) != len(new):
+            yield f"{where}: had {len(old)} entries, and now has {len(new)}"
+        for index, pair in enumerate(zip(old, new, strict=True) if len(old) == len(new) else []):
+            yield from _differences(f"{where}[{index}]", pair[0], pair[1], tolerance)
+    elif isinstance(old, float) and isinstance(new, float):
+        if not math.isclose(old, new, rel_tol=tolerance, abs_tol=tolerance):
+            yield f"{where}: was {old:.8g}, and is now {new:.8g}"
+    elif old != new:
+        yield f"{where}: was {str(old)[:80]}, and is now {str(new)[:80]}"
