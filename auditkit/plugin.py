@@ -36,6 +36,7 @@ from auditkit.subject.preprocess import ImageEncoder
 from auditkit.subject.subject import Subject
 from auditkit.subject.task import Task
 from auditkit.subject.threads import on_all_cores
+from auditkit.subject.trees import Trees, TreeShap
 
 __all__ = [
     "AnyMethod",
@@ -90,6 +91,8 @@ __all__ = [
     "Table",
     "Task",
     "Texts",
+    "TreeShap",
+    "Trees",
     "batches",
     "combined_digest",
     "existing",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from auditkit.evidence.manifest import ModelIdentity
 from auditkit.subject.arrays import Batch, Floats, Matrix
 from auditkit.subject.head import LinearHead
+from auditkit.subject.trees import Trees
 
 if TYPE_CHECKING:
     from auditkit.subject.network import Network
@@ -50,6 +51,8 @@ class Model(ABC):
     default_column: Column = Column()
     """What such a model expects in each of them."""
     head: LinearHead | None = None
+    trees: Trees | None = None
+    """For a tree ensemble, also at the end of a pipeline."""
     batch_size: int = 8192
     assumptions: Sequence[str] = ()
     """What the loader had to assume. Page one prints these."""
