@@ -15,6 +15,7 @@ from auditkit.subject.columns import find_column, loose, typed_column
 from auditkit.subject.data import Dataset, Inputs, Rows, Texts
 from auditkit.subject.deployed import read_deployed
 from auditkit.subject.labels import (
+    check_folder_order,
     class_spellings,
     encode_labels,
     name_classes,
@@ -68,6 +69,8 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
 
     texts = [read_labels(source, target, config) for source in splits]
     classes, class_assumptions = name_classes(model, config, texts, output_count)
+    if any(source.class_folders for source in splits):
+        check_folder_order(model, config, classes)
     spellings = class_spellings(classes, model)
     task, task_assumptions = settle_task(model, config, classes, spellings)
     people = _people(splits, config)

@@ -70,6 +70,15 @@ def name_classes(
     return tuple(names), assumptions
 
 
+def check_folder_order(model: Model, config: Config, classes: Sequence[str]) -> None:
+    """Training code numbers class folders in either of two orders, which differ from "10" on."""
+    if model.classes is None and config.model.classes is None and sorted(classes) != list(classes):
+        raise InputError(
+            f"the class folders can be sorted by number or as text ({listing(sorted(classes), 4)}, "
+            "as torchvision does); list them in the order of the outputs in [model] classes"
+        )
+
+
 def _in_order(names: set[str]) -> list[str]:
     return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
 

@@ -28,6 +28,8 @@ class Source:
     """The column of labels, if the format itself says which it is."""
     assumptions: tuple[str, ...] = ()
     """What the loader had to assume. Page one prints these."""
+    class_folders: bool = False
+    """Whether the labels are the names of folders."""
 
 
 class ModelLoader(ABC):

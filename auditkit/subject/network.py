@@ -22,6 +22,8 @@ Encoded = Tensor | Mapping[str, Tensor] | Sequence[Tensor]
 """A module's input: one tensor, keyword arguments or positional arguments."""
 
 _FLOATS_IN_A_BATCH = 1 << 22
+_FEWEST_CASES_ON_A_CPU = 8
+_FEWEST_CASES_ON_A_GPU = 32
 
 
 class Network(Model):
@@ -127,14 +129,18 @@ class Network(Model):
 
     def prepare(self, sample: Batch) -> None:
         """Run once, to learn the layers, whether the outputs are logits, and the head."""
-        calls: dict[str, list[Tensor | None]] = {}
+        calls: dict[str, list[torch.Size | None]] = {}
+        linear: dict[str, Tensor] = {}
 
         def record(name: str) -> Callable[..., None]:
-            def hook(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            def hook(module: nn.Module, _inputs: Any, output: Any) -> None:
                 first = output[0] if isinstance(output, tuple) and output else output
-                calls.setdefault(name, []).append(
-                    first.clone() if isinstance(first, Tensor) else None
-                )
+                is_usable = isinstance(first, Tensor) and first.is_floating_point()
+                is_usable = is_usable and first.shape[:1] == (len(sample),)
+                calls.setdefault(name, []).append(first.shape[1:] if is_usable else None)
+                if is_usable and isinstance(module, nn.Linear) and first.ndim > 1:
+                    linear.clear()  # only the last can be the head
+                    linear[name] = first.flatten(1).clone()
 
             return hook
 
@@ -144,21 +150,13 @@ class Network(Model):
             raw = self._call(self.encode(sample))
         if len(raw) != len(sample):
             raise InputError(f"the model gave {len(raw)} outputs for {len(sample)} cases")
-        seen = {
-            name: output
-            for name, (output, *again) in calls.items()
-            if not again and output is not None and output.is_floating_point()
-            if output.ndim > 0 and len(output) == len(sample)
-        }
-        self.layers = {name: tuple(output.shape[1:]) for name, output in seen.items() if name}
-        widest = max((output[0].numel() for output in seen.values()), default=1)
-        self.batch_size = int(np.clip(_FLOATS_IN_A_BATCH // widest, 8, Model.batch_size))
-        linear = {
-            name: output.flatten(1) if output.ndim > 1 else output[:, None]
-            for name, output in seen.items()
-            if isinstance(self.module.get_submodule(name), nn.Linear)
-        }
-        last = next(reversed(linear), None)
+        seen = {name: shape for name, (shape, *again) in calls.items() if not again}
+        shapes = {name: shape for name, shape in seen.items() if shape is not None}
+        self.layers = {name: tuple(shape) for name, shape in shapes.items() if name}
+        widest = max((shape.numel() for shape in shapes.values()), default=1)
+        fewest = _FEWEST_CASES_ON_A_CPU if self.device.type == "cpu" else _FEWEST_CASES_ON_A_GPU
+        self.batch_size = int(np.clip(_FLOATS_IN_A_BATCH // widest, fewest, Model.batch_size))
+        last = next((name for name in linear if name in shapes), None)
         scores = linear[last] if last is not None and linear[last].shape == raw.shape else None
         self.output_kind = self.output_kind or _output_kind(raw, scores)
         if last is not None and scores is not None and _agree(scores, self._to_logits(raw)):

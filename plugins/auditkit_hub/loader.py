@@ -7,8 +7,7 @@ import torch
 from auditkit.plugin import Config, InputError, Model, ModelLoader, first_line
 from auditkit_hub.repository import Repository, download
 from auditkit_hub.timm_models import load_timm
-
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+from auditkit_hub.transformers_models import load_transformers
 
 
 class HubLoader(ModelLoader):
@@ -29,14 +28,15 @@ class HubLoader(ModelLoader):
             repository = download(str(spec.hub))
         settings = repository.settings("config.json")
         is_timm = "architecture" in settings and "model_type" not in settings
-        if not any((repository.folder / name).is_file() for name in _WEIGHTS[: 2 - is_timm]):
+        is_sharded = not is_timm and (repository.folder / "model.safetensors.index.json").is_file()
+        if not is_sharded and not (repository.folder / "model.safetensors").is_file():
             raise InputError(
                 f"{repository.name} has no model.safetensors; other weight files can run code, "
                 "so save the model again as safetensors"
             )
         try:
             with torch.random.fork_rng(devices=[]):
-                return load_timm(repository, config)
+                return (load_timm if is_timm else load_transformers)(repository, config)
         except (InputError, MemoryError):
             raise
         except Exception as error:

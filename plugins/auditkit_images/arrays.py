@@ -54,6 +54,8 @@ def array_source(
     if array.size == 0:
         raise InputError(f"{where} holds no pictures")
     laid_out = channels_last(array, where)
+    if array.dtype == np.uint8 and array.max() == 1:
+        raise InputError(f"{where} holds only 0 and 1; if 1 is white, give it as floats")
     pixels, rounded = eight_bit(laid_out, where)
     assumptions = [rounding_remark(name)] if rounded else []
     if array.ndim == 2:

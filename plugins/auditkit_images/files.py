@@ -137,7 +137,8 @@ class FolderLoader(DataLoader):
         labels = [name.partition("/")[0] for name in names]
         target = spec.target or "label"
         digest = combined_digest(images.digest, labels)
-        return Source(where, digest, pd.DataFrame({target: labels}), images=images, target=target)
+        frame = pd.DataFrame({target: labels})
+        return Source(where, digest, frame, images=images, target=target, class_folders=True)
 
     def pictures(self, source: Source, column: str, folder: Path) -> Source:
         paths = source.frame[column].astype("string").fillna("").str.strip()
