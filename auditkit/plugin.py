@@ -27,6 +27,7 @@ from auditkit.evidence.manifest import ModelIdentity
 from auditkit.evidence.records import Check, Finding, Metric
 from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
 from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
+from auditkit.subject.default_layers import default_layers
 from auditkit.subject.files import existing, load_function
 from auditkit.subject.head import LinearHead, Objective
 from auditkit.subject.loaders import DataLoader, ModelLoader, Source
@@ -95,6 +96,7 @@ __all__ = [
     "Trees",
     "batches",
     "combined_digest",
+    "default_layers",
     "existing",
     "file_digest",
     "first_line",
