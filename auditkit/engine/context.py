@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from auditkit.config import DataSpec
 from auditkit.engine.method import SettingsType
 from auditkit.engine.passes import Passes
 from auditkit.engine.progress import Progress
@@ -50,6 +51,16 @@ class Context(Generic[SettingsType]):
     @property
     def test(self) -> Dataset:
         return self.subject.test
+
+    @property
+    def folder(self) -> Path:
+        """The audit file's folder, for a file that need not exist yet. See also `path`."""
+        return self._loaders.folder
+
+    @property
+    def data_spec(self) -> DataSpec:
+        """The ``[data]`` table."""
+        return self._loaders.config.data
 
     def rng(self, purpose: str = "") -> np.random.Generator:
         """A fresh generator that depends only on the audit's seed, the method and `purpose`."""
