@@ -1,0 +1,163 @@
+"""Concepts that nobody named: found in some pictures, then confirmed and measured in others."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from auditkit import stats
+from auditkit.plugin import Dataset, Estimate, Floats, Indices, NotApplicable, batches
+from auditkit_tcav.factors import Factors, factorise
+from auditkit_tcav.patches import Box, PatchLayer, open_patch_layer, strongest_box
+from auditkit_tcav.responses import change, choose_classes, sample_classes
+from auditkit_tcav.settings import LEAST_CASES, LEAST_EXAMPLES, TcavContext
+
+LEAST_CORRELATION = 0.7
+_PICTURES = 160
+_CLASSES = 20
+_PATCHES = 12_000
+_SHOWN = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    index: int
+    """Its place among the factors."""
+    support: dict[int, Estimate]
+    """By class: the log-odds that the class's own cases lose when the pattern is taken out."""
+    sightings: list[tuple[int, Box]]
+    """The test cases where it is strongest."""
+
+    @property
+    def favours(self) -> int:
+        return max(self.support, key=lambda position: self.support[position].value)
+
+
+@dataclass(frozen=True, eq=False)
+class Discovery:
+    layer: PatchLayer
+    factors: Factors
+    patterns: list[Pattern]
+    """Those that were found again, the one that does most for a class first."""
+    decisions_kept: Estimate
+    """With the layer rebuilt from the patterns alone."""
+    classes: list[int]
+    searched: int
+    measured: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Sighted:
+    patches: Floats
+    peaks: Floats
+    boxes: list[list[Box]]
+    support: Floats
+    """``[cases, patterns]``, for each case's own class."""
+    kept: "np.typing.NDArray[np.bool_]"
+
+
+def discover(context: TcavContext) -> Discovery:
+    layer, test = context.shared(open_patch_layer), context.test
+    counts = np.bincount(test.labels)
+    classes = sorted(sorted(choose_classes(context), key=lambda at: -counts[at])[:_CLASSES])
+    source, searched, measured = _split(context, classes)
+    size, count = layer.network.batch_size, context.settings.patterns
+
+    read = partial(_read, context, layer, source, _PATCHES // len(searched))
+    patches = np.concatenate(context.map(read, batches(searched, size), "Searching for patterns"))
+    factors = factorise(patches, count, context.rng("patterns"))
+    sight = partial(_sight, context, layer, factors, _PATCHES // len(measured))
+    seen = context.map(sight, batches(measured, size), "Measuring the patterns")
+
+    fresh = np.concatenate([part.patches for part in seen])
+    again = factorise(fresh, count, context.rng("patterns again"))
+    likeness = _standard(factors.strengths(fresh)).T @ _standard(again.strengths(fresh))
+    peaks = np.concatenate([part.peaks for part in seen])
+    support = np.concatenate([part.support for part in seen])
+    boxes = [own for part in seen for own in part.boxes]
+    people = None if test.people is None else test.people[measured]
+    cases = {position: test.labels[measured] == position for position in classes}
+    patterns = [
+        Pattern(
+            int(index),
+            {
+                position: stats.mean(support[own, index], None if people is None else people[own])
+                for position, own in cases.items()
+            },
+            [
+                (int(measured[at]), boxes[at][index])
+                for at in np.argsort(-peaks[:, index], kind="stable")[:_SHOWN]
+            ],
+        )
+        for index in np.flatnonzero(likeness.max(axis=1) >= LEAST_CORRELATION)
+    ]
+    patterns.sort(key=lambda pattern: -pattern.support[pattern.favours].value)
+    kept = stats.share(np.concatenate([part.kept for part in seen]), people)
+    return Discovery(layer, factors, patterns, kept, classes, len(searched), len(measured))
+
+
+def _split(context: TcavContext, classes: list[int]) -> tuple[Dataset, Indices, Indices]:
+    """Pictures to search, from the training data if there is any, and other ones to measure on."""
+    train, rng = context.subject.train, context.rng("discovery")
+    most = context.settings.cases or max(_PICTURES // max(len(classes), 2), LEAST_CASES)
+    groups = sample_classes(context.test.labels, classes, 2 * most, rng)[:-1]
+    if train is not None:
+        searched = np.concatenate(sample_classes(train.labels, classes, most, rng)[:-1])
+        measured = np.concatenate([rows[:most] for rows in groups])
+    else:
+        cuts = [max(len(rows) // 2, LEAST_CASES) for rows in groups]
+        searched = np.concatenate([rows[cut:] for rows, cut in zip(groups, cuts, strict=True)])
+        measured = np.concatenate([rows[:cut] for rows, cut in zip(groups, cuts, strict=True)])
+    if min(len(searched), len(measured)) < LEAST_EXAMPLES:
+        raise NotApplicable(
+            f"Discovering concepts takes at least {LEAST_EXAMPLES} pictures to search, "
+            f"and {LEAST_EXAMPLES} other ones to confirm them in."
+        )
+    return train or context.test, searched, measured
+
+
+def _some(context: TcavContext, patches: Floats, rows: Indices, most: int) -> Floats:
+    """Up to so many patches from each picture, whatever batch it came in."""
+    return np.concatenate(
+        [
+            grid[context.rng(f"patches/{row}").permutation(len(grid))[: max(most, 1)]]
+            for row, grid in zip(
+                rows, patches.reshape(len(rows), -1, patches.shape[-1]), strict=True
+            )
+        ]
+    )
+
+
+def _read(
+    context: TcavContext, layer: PatchLayer, data: Dataset, most: int, rows: Indices
+) -> Floats:
+    return _some(context, layer.patches(data.inputs.take(rows)), rows, most)
+
+
+def _sight(
+    context: TcavContext, layer: PatchLayer, factors: Factors, most: int, rows: Indices
+) -> _Sighted:
+    test, decide = context.test, context.subject.task.decide
+    reaction = layer.react(factors, test.inputs.take(rows))
+    classes, own = np.unique(test.labels[rows], return_inverse=True)
+    support = [
+        change(without, reaction.logits, classes.tolist())[np.arange(len(rows)), 1, own]
+        for without in reaction.without
+    ]
+    before, after = (special.softmax(z, axis=1) for z in (reaction.logits, reaction.rebuilt))
+    maps = np.moveaxis(reaction.strengths, 3, 1)
+    return _Sighted(
+        _some(context, reaction.patches, rows, most),
+        maps.max(axis=(2, 3)),
+        [[strongest_box(pattern) for pattern in picture] for picture in maps],
+        np.array(support).T,
+        decide(before) == decide(after),
+    )
+
+
+def _standard(columns: Floats) -> Floats:
+    centred = columns - columns.mean(axis=0)
+    lengths = np.linalg.norm(centred, axis=0)
+    standard: Floats = centred / np.where(lengths, lengths, 1)
+    return standard

@@ -1,0 +1,83 @@
+"""The method: named concepts are tested, and in an image network unnamed ones are sought."""
+
+from auditkit.plugin import Explanation, Method, NotApplicable, Result
+from auditkit_tcav.concept_report import report_concepts
+from auditkit_tcav.discovery import discover
+from auditkit_tcav.discovery_report import report_discovery
+from auditkit_tcav.examples import gather_pool
+from auditkit_tcav.explaining import explain_case
+from auditkit_tcav.patches import open_patch_layer
+from auditkit_tcav.probes import open_probe
+from auditkit_tcav.responses import choose_classes
+from auditkit_tcav.settings import TcavContext, TcavSettings
+from auditkit_tcav.study import study_concepts
+
+
+class Tcav(Method[TcavSettings]):
+    name = "tcav"
+    title = "Concepts"
+    question = "Which concepts does the model rely on?"
+    family = "tcav"
+    settings = TcavSettings
+    metrics = (
+        "concepts_relied_on",
+        "leading_effect.*",
+        "accuracy.*",
+        "score.*",
+        "effect.*",
+        "log_odds_effect.*",
+        "p_value.*",
+        "relative_score.*",
+        "relative_p_value.*",
+        "cosine.*",
+        "patterns",
+        "pattern_decisions_kept",
+    )
+
+    def validate(self, context: TcavContext) -> None:
+        settings = context.settings
+        if not settings.concepts and not _discovers(context):
+            raise NotApplicable("No concepts were named for it to test.")
+        if settings.concepts:
+            context.shared(gather_pool)
+        if settings.concepts or settings.layers:
+            context.shared(open_probe)
+        if settings.discovery_layer:
+            context.shared(open_patch_layer)
+        choose_classes(context)
+
+    def run(self, context: TcavContext) -> Result:
+        if not context.settings.concepts:
+            return report_discovery(context, context.shared(discover))
+        named = report_concepts(context, context.shared(study_concepts))
+        if not _discovers(context):
+            return named
+        found = context.shared(_optional_discovery)
+        # A failed search must not void the test of a named concept, so it becomes a limit.
+        if not found.exhibits:
+            return named.model_copy(update={"limits": [*named.limits, found.answer]})
+        joined = {
+            key: getattr(named, key) + getattr(found, key)
+            for key in ("checks", "limits", "exhibits")
+        } | {
+            key: {**getattr(named, key), **getattr(found, key)}
+            for key in ("metrics", "procedure", "pictures")
+        }
+        return named.model_copy(update=joined | {"answer": f"{named.answer} {found.answer}"})
+
+    def explain(self, context: TcavContext, case: str, versus: int) -> Explanation | None:
+        study = context.shared(study_concepts) if context.settings.concepts else None
+        is_stable = _discovers(context) and context.shared(_optional_discovery).exhibits
+        discovery = context.shared(discover) if is_stable else None
+        return explain_case(context, case, versus, study, discovery)
+
+
+def _discovers(context: TcavContext) -> bool:
+    return context.settings.discover and context.subject.kind == "image"
+
+
+def _optional_discovery(context: TcavContext) -> Result:
+    try:
+        return report_discovery(context, context.shared(discover))
+    except NotApplicable as reason:
+        return Result(answer=str(reason))

@@ -1,0 +1,117 @@
+"""An image network's layer as a grid of patches."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from auditkit.plugin import Batch, Floats, InputError, Network, NotApplicable, default_layers
+from auditkit_tcav.factors import Factors
+from auditkit_tcav.probes import to_numpy
+from auditkit_tcav.resuming import Recording, Shortcuts, find_shortcuts
+from auditkit_tcav.settings import TcavContext
+
+Box = tuple[float, float, float, float]
+
+_SMALLEST_GRID = 4
+_SMALLEST_BOX = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Reaction:
+    """One batch: its patterns, and its logits with and without each."""
+
+    patches: Floats
+    """``[cases, rows, columns, channels]``"""
+    strengths: Floats
+    """``[cases, rows, columns, patterns]``"""
+    logits: Floats
+    without: Floats
+    """``[patterns, cases, classes]``"""
+    rebuilt: Floats
+    """The logits from the patterns alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class PatchLayer:
+    network: Network
+    name: str
+    shortcuts: Shortcuts
+
+    def patches(self, batch: Batch) -> Floats:
+        recording = Recording(self.network, self.network.encode(batch), {self.name: ()})
+        return to_numpy(self._grid(recording.activations[self.name]))
+
+    def react(self, factors: Factors, batch: Batch) -> Reaction:
+        recording = Recording(self.network, self.network.encode(batch), self.shortcuts)
+        output = recording.activations[self.name]
+        patches = to_numpy(self._grid(output))
+        flat = factors.strengths(patches.reshape(-1, patches.shape[-1]))
+        strengths, directions = flat.reshape(*patches.shape[:-1], -1), factors.directions
+
+        def logits_with(replacement: Floats) -> Floats:
+            changed = output.clone()
+            self._grid(changed).copy_(torch.from_numpy(replacement))
+            return to_numpy(recording.resume(self.name, changed)).astype(np.float64)
+
+        without = [
+            logits_with(patches - strengths[..., [index]] * direction)
+            for index, direction in enumerate(directions)
+        ]
+        centre = 0 if factors.centre is None else factors.centre
+        rebuilt = logits_with((flat @ directions + centre).reshape(patches.shape))
+        logits = to_numpy(recording.logits).astype(np.float64)
+        return Reaction(patches, strengths, logits, np.array(without), rebuilt)
+
+    def _grid(self, output: Tensor) -> Tensor:
+        """A view of the output as ``[cases, rows, columns, channels]``."""
+        if output.ndim == 3:
+            side = math.isqrt(output.shape[1])  # class and register tokens come first
+            return output[:, -side * side :].unflatten(1, (side, side))
+        return output if _is_channels_last(self.network.layers[self.name]) else output.movedim(1, 3)
+
+
+def open_patch_layer(context: TcavContext) -> PatchLayer:
+    network, named = context.subject.model.network, context.settings.discovery_layer
+    if network is None or context.subject.kind != "image":
+        raise NotApplicable("Concepts can be discovered only in an image network.")
+    if named is not None:
+        network.layer(named)
+        if _side(network.layers[named]) < 2:
+            raise InputError(f"methods.tcav.discovery_layer: {named!r} is not a grid of patches")
+    grids = [n for n in default_layers(network) if _side(network.layers[n]) >= _SMALLEST_GRID]
+    if len(grids) > 1 and len(network.layers[grids[-1]]) == 2:
+        grids.pop()  # after a transformer's last block, often only the class token matters
+    if named is None and not grids:
+        raise NotApplicable("The network has no layer of patches in which to discover concepts.")
+    name = named or grids[-1]
+    sample = network.encode(context.test.inputs.take(np.arange(1)))
+    return PatchLayer(network, name, find_shortcuts(network, [name], sample))
+
+
+def strongest_box(strengths: Floats) -> Box:
+    """Around the peak of one pattern's ``[rows, columns]`` in one picture."""
+    (top, bottom), (left, right) = (
+        _span(int(at), size)
+        for at, size in zip(
+            np.unravel_index(strengths.argmax(), strengths.shape), strengths.shape, strict=True
+        )
+    )
+    return left, top, right, bottom
+
+
+def _span(cell: int, cells: int) -> tuple[float, float]:
+    centre, reach = (cell + 0.5) / cells, max(1 / cells, _SMALLEST_BOX / 2)
+    return max(centre - reach, 0), min(centre + reach, 1)
+
+
+def _is_channels_last(shape: tuple[int, ...]) -> bool:
+    return shape[0] == shape[1] != shape[2]
+
+
+def _side(shape: tuple[int, ...]) -> int:
+    if len(shape) == 3:
+        return shape[0] if _is_channels_last(shape) else min(shape[1:])
+    return math.isqrt(shape[0]) if len(shape) == 2 else 0

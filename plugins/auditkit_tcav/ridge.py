@@ -1,0 +1,130 @@
+"""Concept vectors as ridge classifiers in dual form: all they need is the examples' Gram matrix.
+
+With centred activations A and labels y, the vector is ``Aᵀ(AAᵀ + λI)⁻¹(y − ȳ)``. The penalty λ
+depends on the activations alone, so every relabelling shares one inverse.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from auditkit import stats
+from auditkit.plugin import Estimate, Floats, Indices
+
+PENALTY = 0.5
+"""λ, as a share of the examples' mean squared distance from their centre."""
+_FOLDS = 5
+_PERMUTATIONS_AT_ONCE = 2048
+_TIE = 1e-4
+
+
+class Ridge:
+    def __init__(self, gram: Floats, members: Indices, labels: Floats) -> None:
+        self.members, self.labels = members, labels
+        block = gram[np.ix_(members, members)]
+        means = block.mean(axis=0)
+        self.centred = block - means - means[:, None] + means.mean()
+        self.penalty = PENALTY * float(self.centred.diagonal().mean()) or 1.0
+        self.system = self.centred + self.penalty * np.eye(len(members))
+        self.target = labels - labels.mean()
+        self._pool_size = len(gram)
+
+    def direction(self) -> Floats:
+        """Weights on the whole pool whose sum of examples is the unit concept vector."""
+        dual = np.linalg.solve(self.system, self.target)
+        dual -= dual.mean()
+        length = np.sqrt(max(dual @ self.centred @ dual, 0))
+        weights = np.zeros(self._pool_size)
+        weights[self.members] = dual / length if length else 0
+        return weights
+
+
+def held_out(
+    gram: Floats, members: Indices, labels: Floats, rng: np.random.Generator
+) -> tuple[Estimate, Floats]:
+    """Cross-validated balanced accuracy, and how far on the concept's side each example fell."""
+    margins = np.zeros(len(members))
+    folds = _folds(gram[np.ix_(members, members)], labels, rng)
+    for fold in np.unique(folds):
+        held = folds == fold
+        ridge = Ridge(gram, members[~held], labels[~held])
+        inverse = np.linalg.inv(ridge.system)
+        dual = inverse @ ridge.target
+        # A wide layer fits its own examples perfectly, so the cut is set on left-out scores.
+        spare = ridge.penalty * inverse.diagonal() - 1 / len(dual)
+        left_out = ridge.target - ridge.penalty * dual / spare
+        cut = np.mean([left_out[ridge.labels == side].mean() for side in (0, 1)])
+        own = gram[np.ix_(ridge.members, ridge.members)].mean(axis=0) @ dual
+        margins[held] = gram[np.ix_(members[held], ridge.members)] @ dual - own - cut
+    sides = [stats.share(margins[labels == 1] > 0), stats.share(margins[labels == 0] <= 0)]
+    value = float(np.mean([side.value for side in sides]))
+    # Newcombe's square-and-add joins the two sides' intervals.
+    below = np.hypot(*(side.value - (side.low or 0) for side in sides)) / 2
+    above = np.hypot(*((side.high or 1) - side.value for side in sides)) / 2
+    return Estimate(value=value, low=value - below, high=value + above), margins
+
+
+def _folds(block: Floats, labels: Floats, rng: np.random.Generator) -> Indices:
+    """Mutual nearest neighbours share a fold: a picture with and without the concept, or two
+    shots of one scene, would otherwise each decide the other's score."""
+    distances = block.diagonal()[:, None] + block.diagonal() - 2 * block
+    np.fill_diagonal(distances, np.inf)
+    nearest, own = distances.argmin(axis=1), np.arange(len(block))
+    pairs = np.where(nearest[nearest] == own, np.minimum(own, nearest), own)
+    groups = np.unique(pairs, return_inverse=True)[1]
+    shares = np.bincount(groups, labels) / np.bincount(groups)
+    order = np.lexsort([rng.random(len(shares)), shares])
+    folds: Indices = np.argsort(order)[groups] % _FOLDS
+    return folds
+
+
+def resampled_directions(
+    gram: Floats, members: Indices, labels: Floats, count: int, rng: np.random.Generator
+) -> Floats:
+    """Vectors from random halves of the examples, which vary about as fresh sets would."""
+    directions = []
+    for _ in range(count):
+        sides = [rng.permutation(np.flatnonzero(labels == side)) for side in (0, 1)]
+        half = np.concatenate([side[::2] for side in sides])
+        directions.append(Ridge(gram, members[half], labels[half]).direction())
+    return np.array(directions)
+
+
+def permutation_test(
+    ridges: Sequence[Ridge], pulls: Sequence[Floats], permutations: int, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """Test one concept at several layers for several classes, by shuffling its examples' labels.
+
+    `pulls` is ``[classes, pool]`` for each layer: the mean unit gradient times each example.
+    Returns three ``[layers, classes]`` arrays: the mean cosine between gradients and concept
+    vector, its two-sided p-value, and that p-value corrected for all layers and classes by the
+    largest standardised cosine of each shuffle (Westfall and Young).
+    """
+    target = ridges[0].target.astype(np.float32)
+    forms = []
+    for ridge, pull in zip(ridges, pulls, strict=True):
+        inverse = np.linalg.inv(ridge.system)
+        own = pull[:, ridge.members]
+        along = inverse @ (own - own.mean(axis=1, keepdims=True)).T
+        squared_length = inverse @ ridge.centred @ inverse
+        scale = ridge.penalty  # keeps both within float32's range
+        forms.append(((along * scale**0.5).astype("f4"), (squared_length * scale).astype("f4")))
+    parts = []
+    for start in range(0, permutations + 1, _PERMUTATIONS_AT_ONCE):
+        count = min(_PERMUTATIONS_AT_ONCE, permutations + 1 - start)
+        shuffled = rng.permuted(np.tile(target, (count, 1)), axis=1)
+        if start == 0:
+            shuffled[0] = target
+        parts.append(np.stack([_cosines(shuffled, *form) for form in forms], axis=1))
+    cosines = np.concatenate(parts)
+    spread = cosines.std(axis=0, dtype=np.float64)
+    sizes = np.abs(cosines - cosines.mean(axis=0, dtype=np.float64)) / np.where(spread, spread, 1)
+    observed = sizes[0] - _TIE
+    largest = sizes.max(axis=(1, 2))[:, None, None]
+    return cosines[0], (sizes >= observed).mean(axis=0), (largest >= observed).mean(axis=0)
+
+
+def _cosines(targets: Floats, along: Floats, squared_length: Floats) -> Floats:
+    squares = np.einsum("pn,pn->p", targets @ squared_length, targets)
+    cosines: Floats = targets @ along / np.sqrt(np.where(squares > 0, squares, np.inf))[:, None]
+    return cosines
