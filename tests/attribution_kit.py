@@ -53,6 +53,10 @@ def attribute(method, model, train, test, cases=("test:0",), seed=0, **options):
     return audit.evidence[method], [d.grounds.get(method) for d in audit.gathered.annex.decisions]
 
 
+def failed(account):
+    return [check.name for check in account.checks if not check.passed]
+
+
 def effects(grounds, columns, field="value"):
     by_column = {reason.about: getattr(reason, field) for reason in grounds.reasons}
     return np.array([by_column[column] for column in columns])

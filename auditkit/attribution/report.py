@@ -6,23 +6,13 @@ import numpy as np
 
 from auditkit import wording
 from auditkit.attribution.scores import Contrast
-from auditkit.errors import NotApplicable
 from auditkit.evidence.annex import Reason
 from auditkit.evidence.exhibits import Bar, Bars, Estimate, Exhibit, Table
 from auditkit.evidence.records import Metric
-from auditkit.subject.data import Dataset
 from auditkit.subject.subject import Subject
 
-LEAST_CASES = 10
 _BARS = 12
 _LABELLED_METRICS = 3
-
-
-def require_enough_cases(data: Dataset) -> None:
-    if len(data) < LEAST_CASES:
-        raise NotApplicable(
-            f"It needs at least {LEAST_CASES} test cases: a summary of fewer would give them away."
-        )
 
 
 def series(names: Sequence[str]) -> str:
@@ -34,66 +24,61 @@ def is_positive(effect: Estimate) -> bool:
     return (effect.value if effect.low is None else effect.low) > 0
 
 
-def by_column(columns: Sequence[str], sizes: Sequence[Estimate]) -> dict[str, Estimate]:
+def never_negative(sizes: dict[str, Estimate]) -> dict[str, Estimate]:
+    return {name: at_least_zero(size) for name, size in sizes.items()}
+
+
+def at_least_zero(size: Estimate) -> Estimate:
     """A size is never below zero, whatever its interval says."""
-    return {
-        column: size.model_copy(update={"low": size.low and max(size.low, 0.0)})
-        for column, size in zip(columns, sizes, strict=True)
-    }
+    return size.model_copy(update={"low": size.low and max(size.low, 0.0)})
 
 
-def ranked(importance: dict[str, Estimate]) -> list[str]:
-    return sorted(importance, key=lambda column: -importance[column].value)
+def ranked(sizes: dict[str, Estimate]) -> list[str]:
+    return sorted(sizes, key=lambda name: -sizes[name].value)
 
 
-def importance_answer(subject: Subject, importance: dict[str, Estimate]) -> str:
-    top = [column for column in ranked(importance)[:3] if is_positive(importance[column])]
+def importance_answer(sizes: dict[str, Estimate], shown: dict[str, str]) -> str:
+    top = [column for column in ranked(sizes)[:3] if is_positive(sizes[column])]
     if not top:
         return "No column was shown to move the model's decisions on the cases examined."
-    share = sum(importance[c].value for c in top) / sum(e.value for e in importance.values())
+    share = sum(sizes[column].value for column in top) / sum(e.value for e in sizes.values())
     return (
-        f"The model leans most on {series([subject.words.column(c) for c in top])}, "
-        f"which {'carry' if len(top) > 1 else 'carries'} {share:.0%} of the measured effect of its "
-        f"{wording.count(len(importance), 'column')}."
+        f"On the cases examined, the model leans most on {series([shown[c] for c in top])}: "
+        f"{share:.0%} of the measured effect of its {wording.count(len(sizes), 'column')}."
     )
 
 
 def importance_metrics(
-    subject: Subject, importance: dict[str, Estimate], unit: str
+    sizes: dict[str, Estimate], shown: dict[str, str], unit: str
 ) -> dict[str, Metric]:
     return {
-        f"importance.{column}": Metric(
-            **importance[column].model_dump(),
-            label=f"Mean effect of {subject.words.column(column)} ({unit})"
-            if place < _LABELLED_METRICS
-            else None,
+        f"importance.{name}": Metric(
+            **sizes[name].model_dump(),
+            label=f"Mean effect of {shown[name]} ({unit})" if place < _LABELLED_METRICS else None,
         )
-        for place, column in enumerate(ranked(importance))
+        for place, name in enumerate(ranked(sizes))
     }
 
 
 def importance_exhibits(
-    subject: Subject, importance: dict[str, Estimate], unit: str
+    sizes: dict[str, Estimate], shown: dict[str, str], unit: str, part: str
 ) -> list[Exhibit]:
-    named = [(subject.words.column(c), importance[c]) for c in ranked(importance)]
+    named = [(shown[name], sizes[name]) for name in ranked(sizes)]
     axis = f"Mean size of effect ({unit})"
-    exhibits: list[Exhibit] = [
-        Bars(
-            title="The columns that move decisions most",
-            caption="How far each column moves a decision on average, in either direction. "
-            "The lines are 95% intervals.",
-            axis=axis,
-            bars=[Bar(label=name, **size.model_dump()) for name, size in named[:_BARS]],
-        )
-    ]
-    if len(named) > _BARS:
-        rows: list[list[str | int | float | Estimate | None]] = [[*row] for row in named]
-        exhibits.append(
-            Table(
-                title="The effect of every column", columns=["Column", axis], rows=rows, detail=True
-            )
-        )
-    return exhibits
+    bars = Bars(
+        title=f"The {part}s that move decisions most",
+        caption=f"How far each {part} moves a decision on average, in either direction. "
+        "The lines are 95% intervals.",
+        axis=axis,
+        bars=[Bar(label=name, **size.model_dump()) for name, size in named[:_BARS]],
+    )
+    table = Table(
+        title=f"The effect of every {part}",
+        columns=[part.capitalize(), axis],
+        rows=[[name, size] for name, size in named],
+        detail=True,
+    )
+    return [bars, table] if len(named) > _BARS else [bars]
 
 
 def reasons(about: Sequence[str], effects: Sequence[Estimate]) -> list[Reason]:
@@ -102,7 +87,7 @@ def reasons(about: Sequence[str], effects: Sequence[Estimate]) -> list[Reason]:
     return sorted(unsorted, key=lambda reason: -reason.value)
 
 
-def reason_labels(subject: Subject, case: str, found: Sequence[Reason]) -> dict[str, str]:
+def _labels(subject: Subject, case: str, found: Sequence[Reason]) -> dict[str, str]:
     """A column is shown with the case's value, which is personal."""
     if subject.kind != "table":
         return {reason.about: reason.about for reason in found}
@@ -116,15 +101,19 @@ def reason_summary(subject: Subject, found: Sequence[Reason], contrast: Contrast
     sure = [r.about for r in found if is_positive(r)][:3]
     if not sure:
         return f"Nothing was shown to push this case toward {decision} rather than {versus}."
-    names = [subject.words.column(about) for about in sure] if subject.kind == "table" else sure
-    return f"The strongest push toward {decision} rather than {versus} came from {series(names)}."
+    source = {
+        "table": series([subject.words.column(about) for about in sure]),
+        "image": "; ".join(sure),
+        "text": series([f"“{about}”" for about in sure]),
+    }[subject.kind]
+    return f"The strongest push toward {decision} rather than {versus} came from {source}."
 
 
 def reason_bars(
     subject: Subject, case: str, found: Sequence[Reason], contrast: Contrast, unit: str, basis: str
 ) -> Bars:
     decision, versus = map(subject.class_name, contrast)
-    labels = reason_labels(subject, case, found)
+    labels = _labels(subject, case, found)
     largest = sorted(found, key=lambda reason: -abs(reason.value))[: _BARS - 2]
     return Bars(
         title="What pushed the decision",

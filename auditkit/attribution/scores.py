@@ -1,9 +1,11 @@
 """The quantity that is explained: how far the model prefers one class to another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
+from auditkit.errors import NotApplicable
 from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Batch, Floats, Indices
 from auditkit.subject.data import Dataset
@@ -24,6 +26,8 @@ class Scorer:
     model: Model
     log_odds: bool
     class_count: int
+    trusted: bool = True
+    """False for a scrambled network, whose overflows are read as zero and not refused."""
 
     @property
     def unit(self) -> str:
@@ -33,8 +37,19 @@ class Scorer:
 
     def __call__(self, batch: Batch) -> Floats:
         if self.log_odds:
-            return self.read(self.model.outputs(batch))
-        return self.read(Outputs(self.model.probabilities(batch)))
+            return self.finite(self.read(self.model.outputs(batch)))
+        return self.finite(self.read(Outputs(self.model.probabilities(batch))))
+
+    def under(self, model: Model) -> "Scorer":
+        """The same scores from another model."""
+        return replace(self, model=model, trusted=model is self.model)
+
+    def finite(self, scores: Floats) -> Floats:
+        if np.isfinite(scores).all():
+            return scores
+        if self.trusted:
+            raise NotApplicable("The model's output is no number when parts of a case are hidden.")
+        return np.nan_to_num(scores, posinf=0, neginf=0)
 
     def read(self, outputs: Outputs) -> Floats:
         if not self.log_odds:
@@ -43,6 +58,12 @@ class Scorer:
         if outputs.logits is not None:
             return outputs.logits
         return np.log(np.maximum(outputs.probabilities, np.finfo(float).tiny))
+
+    def probabilities(self, scores: Floats) -> Floats:
+        if not self.log_odds:
+            return scores * (2 if self.class_count == 2 else 1)
+        probabilities: Floats = special.softmax(scores, axis=1)
+        return probabilities
 
 
 def natural_scorer(model: Model, outputs: Outputs) -> Scorer:
@@ -70,7 +91,10 @@ def repeat_check(scorer: Scorer, data: Dataset, outputs: Outputs, rows: Indices)
     """Hiding features means nothing if a case's score depends on chance or on its batch."""
     rows = rows[:_CASES_REPEATED]
     again = scorer.model.probabilities(data.inputs.take(np.repeat(rows, 2)))[::2]
-    drift = float(np.abs(again - outputs.probabilities[rows]).max())
+    return drift_check(float(np.abs(again - outputs.probabilities[rows]).max()))
+
+
+def drift_check(drift: float) -> Check:
     return Check(
         name="repeatable",
         passed=drift <= _GREATEST_DRIFT,

@@ -43,7 +43,7 @@ class Pool:
         self.background = len(cases) + np.arange(len(background))
         self.frame = pd.concat([cases, background], ignore_index=True)
         for name, dtype in cases.dtypes.items():
-            # Splits with different categories are joined as plain objects.
+            # Splits with different categories were joined as plain objects.
             if isinstance(dtype, pd.CategoricalDtype) and self.frame[name].dtype != dtype:
                 seen = pd.Index(self.frame[name].dropna().unique())
                 categories = dtype.categories.union(seen, sort=False)
@@ -53,10 +53,22 @@ class Pool:
         self._numbers = np.ascontiguousarray(self.frame.to_numpy()) if is_one_array else None
 
     @cached_property
+    def _series(self) -> list[tuple[str, pd.Series]]:
+        return list(self.frame.items())
+
+    @cached_property
     def codes(self) -> Indices:
         """``[rows, columns]``: equal cells, missing ones too, have equal codes from 0 up."""
-        columns = [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in self.frame.items()]
+        columns = [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in self._series]
         return np.array(columns, dtype=np.int32).T
+
+    def differ(self, own: Indices | int, other: Indices) -> Masks:
+        """``[rows, columns]``: where two rows hold different values."""
+        cells = self.codes if self._numbers is None else self._numbers
+        first, second = cells[own], cells[other]
+        # Only a missing number differs from itself.
+        different: Masks = (first != second) & ((first == first) | (second == second))
+        return different
 
     def mix(self, own: Indices, other: Indices, keep: Masks) -> pd.DataFrame:
         """With the names and types that the model expects."""
@@ -64,7 +76,7 @@ class Pool:
             cells = np.where(keep, self._numbers.take(own, 0), self._numbers.take(other, 0))
             return pd.DataFrame(cells, columns=self.frame.columns, copy=False)
         mixed: dict[str, Any] = {}
-        for (name, column), kept in zip(self.frame.items(), keep.T, strict=True):
+        for (name, column), kept in zip(self._series, keep.T, strict=True):
             cells = column.array.take(np.where(kept, own, other))
             mixed[name] = pd.Series(cells, dtype=column.dtype, copy=False)
         return pd.DataFrame(mixed, copy=False)

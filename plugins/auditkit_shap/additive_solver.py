@@ -6,26 +6,27 @@ from functools import partial
 import numpy as np
 
 from auditkit import stats, wording
+from auditkit.attribution.method import AttributionContext
 from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, natural_scorer
+from auditkit.attribution.solver import Values, without_rounding
 from auditkit.attribution.tables import Pool, input_columns, reference, sample_rows
-from auditkit.plugin import Check, Context, Dataset, Indices
+from auditkit.plugin import Check, Dataset, Estimate, Floats, Indices, Model
 from auditkit_shap.additive import TOLERANCE, Terms, measure_terms
 from auditkit_shap.sampled import walks
 from auditkit_shap.sampled_solver import SampledSolver
-from auditkit_shap.settings import ShapSettings
-from auditkit_shap.solver import ZERO, Values, without_rounding
 
 _PROBE_ROWS = (8, 256)
 _MIXED_ROWS = 1000
 _CELLS_HELD = 10_000_000
 _CELLS_MEASURED = 30_000_000
 _WALKS = 16
+_ZERO = Estimate(value=0.0, low=0.0, high=0.0)
 _GREATEST_ERROR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class AdditiveSolver:
-    context: Context[ShapSettings]
+    context: AttributionContext
     scorer: Scorer
     terms: Terms
     cases: Indices
@@ -62,9 +63,12 @@ class AdditiveSolver:
             for at in range(len(pool.columns))
         ]
         real = without_rounding(np.array([effect.value for effect in effects]))
-        estimates = [e if value else ZERO for e, value in zip(effects, real, strict=True)]
+        estimates = [e if value else _ZERO for e, value in zip(effects, real, strict=True)]
         check = self._check(terms, case, pair[None])
         return Values(estimates, self.scorer.unit, [check], self._procedure())
+
+    def rough(self, model: Model, row: int, contrast: Contrast) -> Floats:
+        return SampledSolver(self.context).rough(model, row, contrast)
 
     def _procedure(self) -> dict[str, str]:
         data = reference(self.context.subject)
@@ -94,7 +98,7 @@ class AdditiveSolver:
         )
 
 
-def additive_solver(context: Context[ShapSettings]) -> AdditiveSolver | None:
+def additive_solver(context: AttributionContext) -> AdditiveSolver | None:
     """Try a few rows first, so that a model with interactions is turned away cheaply."""
     subject, settings, rng = context.subject, context.settings, context.rng("additive")
     test, others = subject.test, reference(subject)

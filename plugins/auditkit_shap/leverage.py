@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from auditkit import stats
 from auditkit.attribution.tables import Masks
 from auditkit.plugin import Floats
 
@@ -22,36 +23,58 @@ class Design:
     """The full coalition and the sampled ones; then their complements, in the same order."""
     operator: Floats
     """``[players, pairs]``, applied to each coalition's score less its complement's."""
-    exact: bool
+    rows: Floats | None = None
+    """The regression's centred coalitions, weighted. None where every coalition is taken."""
+
+    @property
+    def exact(self) -> bool:
+        return self.rows is None
 
     def values(self, scores: Floats) -> Floats:
         half = len(scores) // 2
         return self.operator @ (scores[:half] - scores[half:])
 
 
+def reaches(plan: Design, scores: Floats) -> Floats:
+    """Half the 95% interval of each value, from what the regression leaves unexplained."""
+    if plan.rows is None:
+        return np.zeros(len(plan.operator))
+    half, (pairs, players) = len(scores) // 2, plan.rows.shape
+    signs = 2.0 * plan.masks[1:half] - 1
+    left = (scores[:half] - scores[half:])[1:] - signs @ plan.values(scores)
+    leverage = np.einsum("ij,ji->i", plan.rows, _fit(plan.rows))
+    variance = np.square(plan.operator[:, 1:]) @ np.square(left / (1 - leverage))
+    return np.asarray(special.stdtrit(pairs - players + 1, 1 - stats.TAIL) * np.sqrt(variance))
+
+
 def runs_needed(players: int, pairs: int) -> int:
-    return 2**players if _enumerates(players, pairs) else 2 * pairs + 2
+    return 2**players if enumerates(players, pairs) else 2 * pairs + 2
 
 
 def design(players: int, pairs: int, rng: np.random.Generator) -> Design:
     """Sample so many pairs, or take every coalition where that costs no more."""
-    if _enumerates(players, pairs):
+    if enumerates(players, pairs):
         return _enumeration(players)
     sizes = rng.integers(1, players, pairs)[:, None]
     masks = rng.permuted(np.arange(players) < sizes, axis=1)
     scale = np.sqrt(players / (sizes * (players - sizes)))
     rows = scale * (masks - sizes / players)
-    # Adding a constant to every entry fills the one direction that the rows never reach.
-    gram = rows.T @ rows + 1 / players + _RIDGE * np.eye(players)
-    fit = np.linalg.inv(gram) @ rows.T
+    fit = _fit(rows)
     leverage = np.einsum("ij,ji->i", rows, fit)
     correction = ((players - 1) * rows.T - fit) / (pairs * (1 - leverage))
     weights = (fit + correction - correction @ rows @ fit) * scale.T
     whole = 1 / players - weights @ (sizes / players - 0.5)
-    return Design(_paired(masks), np.hstack([whole, weights / 2]), exact=False)
+    return Design(_paired(masks), np.hstack([whole, weights / 2]), rows)
 
 
-def _enumerates(players: int, pairs: int) -> bool:
+def _fit(rows: Floats) -> Floats:
+    players = rows.shape[1]
+    # Adding a constant to every entry fills the one direction that the rows never reach.
+    fit: Floats = np.linalg.inv(rows.T @ rows + 1 / players + _RIDGE * np.eye(players)) @ rows.T
+    return fit
+
+
+def enumerates(players: int, pairs: int) -> bool:
     return bool(2 ** int(players - 1) - 1 <= pairs)
 
 
@@ -62,7 +85,7 @@ def _enumeration(players: int) -> Design:
     outside = special.beta(sizes + 1, players - sizes)
     weights = np.where(masks.T, inside, -outside)
     whole = np.full((players, 1), 1 / players)
-    return Design(_paired(masks), np.hstack([whole, weights]), exact=True)
+    return Design(_paired(masks), np.hstack([whole, weights]))
 
 
 def _paired(masks: Masks) -> Masks:

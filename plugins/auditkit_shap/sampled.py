@@ -4,34 +4,51 @@ Values against a background are the mean of the values against each of its rows.
 own coalitions, so the spread between rows holds both errors: the coalitions' and the background's.
 """
 
-from functools import lru_cache
+from dataclasses import dataclass
 
 import numpy as np
 
 from auditkit.attribution.scores import Scorer, gaps
 from auditkit.attribution.tables import Pool
 from auditkit.plugin import Floats, Indices
-from auditkit_shap.leverage import Design, design, runs_needed
+from auditkit_shap.leverage import Design, design, enumerates, runs_needed
 
 PAIRS_A_COLUMN = 2
 _LEAST_PAIRS = 15
 _BYTES_OF_DESIGNS = 1 << 27
+_NO_PLAYERS = Design(np.zeros((0, 0), dtype=bool), np.zeros((0, 0)))
 
 
+class Designs:
+    """A design depends on no case, so each is made once, while memory allows."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed, self._room = seed, _BYTES_OF_DESIGNS
+        self._kept: dict[tuple[int, int, int], Design] = {}
+
+    def get(self, players: int, pairs: int, slot: int) -> Design:
+        """Different slots are independent."""
+        if not players:
+            return _NO_PLAYERS
+        key = players, pairs, 0 if enumerates(players, pairs) else slot
+        if (plan := self._kept.get(key)) is None:
+            plan = design(players, pairs, np.random.default_rng([self._seed, *key]))
+            if (size := 3 * plan.operator.nbytes) < self._room:
+                self._kept[key], self._room = plan, self._room - size
+        return plan
+
+
+@dataclass(frozen=True, eq=False)
 class Sampler:
-    def __init__(
-        self, pool: Pool, scorer: Scorer, seed: int, pairs_a_column: float = PAIRS_A_COLUMN
-    ) -> None:
-        self.pool, self.scorer, self.seed, self.pairs_a_column = pool, scorer, seed, pairs_a_column
-        width = len(pool.columns)
-        largest = 10 * width * runs_needed(width, self._pairs(width))
-        self._design = lru_cache(_BYTES_OF_DESIGNS // largest)(self._new_design)
+    pool: Pool
+    scorer: Scorer
+    designs: Designs
+    pairs_a_column: float = PAIRS_A_COLUMN
 
     def runs_a_row(self) -> float:
         """About how many model runs one case takes against one background row."""
-        codes = self.pool.codes
         cases, background = (np.resize(r, 256) for r in (self.pool.cases, self.pool.background))
-        counts = np.maximum((codes[cases] != codes[background]).sum(axis=1), 1).tolist()
+        counts = np.maximum(self.pool.differ(cases, background).sum(axis=1), 1).tolist()
         return float(np.mean([runs_needed(count, self._pairs(count)) for count in counts]))
 
     def draws(self, cases: Indices, backgrounds: Indices, contrasts: Indices) -> Floats:
@@ -39,8 +56,11 @@ class Sampler:
         width, depth = len(self.pool.columns), backgrounds.shape[1]
         own, other = np.repeat(cases, depth), backgrounds.ravel()
         # A column in which the two rows agree is worth exactly nothing.
-        players = [np.flatnonzero(row) for row in self.pool.codes[own] != self.pool.codes[other]]
-        designs = [self._design(len(p), at % depth) for at, p in enumerate(players)]
+        players = [np.flatnonzero(row) for row in self.pool.differ(own, other)]
+        designs = [
+            self.designs.get(len(p), self._pairs(len(p)), at % depth)
+            for at, p in enumerate(players)
+        ]
         sizes = [len(plan.masks) for plan in designs]
         spans = [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
         keep = np.zeros((sum(sizes), width), dtype=bool)
@@ -57,12 +77,6 @@ class Sampler:
 
     def _pairs(self, players: int) -> int:
         return max(int(self.pairs_a_column * players), _LEAST_PAIRS)
-
-    def _new_design(self, players: int, slot: int) -> Design:
-        if not players:
-            return Design(np.zeros((0, 0), dtype=bool), np.zeros((0, 0)), exact=True)
-        rng = np.random.default_rng([self.seed, players, slot])
-        return design(players, self._pairs(players), rng)
 
 
 def walks(

@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 
 from auditkit import stats
+from auditkit.attribution.method import AttributionContext
 from auditkit.attribution.scores import Contrast, closest_contrasts, natural_scorer, repeat_check
+from auditkit.attribution.solver import Values, without_rounding
 from auditkit.attribution.tables import Pool, reference, sample_rows
-from auditkit.plugin import Check, Context, Dataset, Estimate, Floats, Indices, batches
-from auditkit_shap.sampled import PAIRS_A_COLUMN, Sampler, walks
-from auditkit_shap.settings import ShapSettings
-from auditkit_shap.solver import Values, agreement_check, without_rounding
+from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, batches
+from auditkit_shap.checks import agreement_check, precision_check
+from auditkit_shap.sampled import PAIRS_A_COLUMN, Designs, Sampler, walks
 
 SAMPLES = 16_000
 _DECISIONS_IN_A_SUMMARY = 8
@@ -20,26 +21,23 @@ _LEAST_ROWS = _LEAST_CASES = 30
 _MOST_ROWS = 10_000
 _RUNS_IN_A_SHARD = 32_768
 _CASES_WALKED = 8
-_GREATEST_NOISE = 0.5
-_SOLVER = (
-    "sampled in complementary pairs by leverage, or over every coalition where that is cheaper"
-)
+SOLVER = "sampled in complementary pairs by leverage, or over every coalition where that is cheaper"
 
 
 class SampledSolver:
-    def __init__(self, context: Context[ShapSettings]) -> None:
+    def __init__(self, context: AttributionContext) -> None:
         self.context, self.settings = context, context.settings
         self.samples = context.settings.samples or SAMPLES
         self.reference = reference(context.subject)
         self.scorer = natural_scorer(context.subject.model, context.outputs(context.test))
-        self.seed = int(context.rng("designs").integers(1 << 62))
+        self.designs = Designs(int(context.rng("designs").integers(1 << 62)))
 
     def summary(self) -> Values:
         context, test, rng = self.context, self.context.test, self.context.rng("summary")
         rows = sample_rows(len(test), self.settings.cases or _MOST_ROWS, rng)
         others = self._background(rng)
         pool = Pool(test.inputs.take(rows), self.reference.inputs.take(others))
-        sampler = Sampler(pool, self.scorer, self.seed)
+        sampler = Sampler(pool, self.scorer, self.designs)
         cost = sampler.runs_a_row()
         draws = int(_DECISIONS_IN_A_SUMMARY * self.samples / cost)
         count = self.settings.cases or max(draws // _ROWS_A_CASE, _LEAST_CASES)
@@ -59,11 +57,11 @@ class SampledSolver:
         estimates, noise = mean_sizes(drawn, None if test.people is None else test.people[rows])
         checks = [
             agreement_check(drawn[first], walked),
-            _precision_check(noise),
+            precision_check(noise),
             repeat_check(self.scorer, test, outputs, rows),
         ]
         procedure = {
-            "solver": _SOLVER,
+            "solver": SOLVER,
             "cases": f"{len(cases):,} of {len(test):,}",
             "background": f"{depth} for each case, drawn from {len(others):,} of "
             f"{len(self.reference):,} {self.reference.split} cases",
@@ -76,12 +74,12 @@ class SampledSolver:
         others = rng.permutation(self._background(rng))
         others = others[: max(self.samples // 8, _LEAST_ROWS)]
         pool = Pool(data.inputs.take(case), self.reference.inputs.take(others))
-        cost = Sampler(pool, self.scorer, self.seed).runs_a_row()
+        cost = Sampler(pool, self.scorer, self.designs).runs_a_row()
         depth = min(max(int(self.samples / cost), _LEAST_ROWS), len(others))
         # Once the background is used up, what is left of the budget buys more coalitions.
-        pairs = PAIRS_A_COLUMN * max(self.samples / (cost * depth), 1)
+        pairs = max(round(2 * PAIRS_A_COLUMN * self.samples / (cost * depth)) / 2, PAIRS_A_COLUMN)
         sampler, background = (
-            Sampler(pool, self.scorer, self.seed, pairs),
+            Sampler(pool, self.scorer, self.designs, pairs),
             pool.background[None, :depth],
         )
         drawn = without_rounding(sampler.draws(pool.cases, background, pair))
@@ -96,12 +94,21 @@ class SampledSolver:
         noise = np.sqrt(drawn.var(axis=1, ddof=1).sum() / depth / size) if size else 0.0
         checks = [
             agreement_check(drawn, walked),
-            _precision_check(float(noise)),
+            precision_check(float(noise)),
             repeat_check(self.scorer, data, self.context.outputs(data), case),
         ]
         background_used = f"{depth:,} of {len(self.reference):,} {self.reference.split} cases"
-        procedure = {"solver": _SOLVER, "background": background_used}
+        procedure = {"solver": SOLVER, "background": background_used}
         return Values(estimates, self.scorer.unit, checks, procedure)
+
+    def rough(self, model: Model, row: int, contrast: Contrast) -> Floats:
+        others = sample_rows(len(self.reference), _ROWS_A_CASE, self.context.rng("rough"))
+        pool = Pool(
+            self.context.test.inputs.take(np.array([row])), self.reference.inputs.take(others)
+        )
+        sampler = Sampler(pool, self.scorer.under(model), self.designs)
+        drawn = sampler.draws(pool.cases, pool.background[None], np.array([contrast]))
+        return without_rounding(drawn[0].mean(axis=0))
 
     def _background(self, rng: np.random.Generator) -> Indices:
         return sample_rows(len(self.reference), self.settings.background or _MOST_ROWS, rng)
@@ -133,14 +140,3 @@ def _signed_if_seen(effect: Estimate, seen: bool) -> Estimate:
     if seen or effect.low is None or effect.high is None:
         return effect
     return Estimate(value=effect.value, low=min(effect.low, 0), high=max(effect.high, 0))
-
-
-def _precision_check(noise: float) -> Check:
-    return Check(
-        name="precision",
-        passed=noise <= _GREATEST_NOISE,
-        value=noise,
-        limit=_GREATEST_NOISE,
-        message=f"Sampling noise is {noise:.0%} of the size of the values. "
-        f"The limit is {_GREATEST_NOISE:.0%}.",
-    )

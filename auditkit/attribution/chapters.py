@@ -1,0 +1,129 @@
+"""The chapter and the grounds for pictures and texts."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from auditkit import stats, wording
+from auditkit.attribution import report
+from auditkit.attribution.images import Regions
+from auditkit.attribution.study import LEAST_CASES, Examined, Study
+from auditkit.attribution.texts import Words
+from auditkit.engine.method import Explanation, Result
+from auditkit.errors import NotApplicable
+from auditkit.evidence.exhibits import Estimate, Example, Exhibit, Gallery, Shelf
+
+_TINTS = "Orange regions pushed toward the decision, and blue ones toward the alternative."
+_PICTURES_SHOWN = 4
+_LIMITS = {
+    "image": [
+        "Regions show where the model looked, not what it saw there.",
+        "A region is hidden by painting it over, which makes pictures unlike any real one.",
+    ],
+    "text": [
+        "A word is hidden by leaving it out, which can make a text that nobody would write.",
+        "Punctuation and the order of words are not examined.",
+    ],
+}
+
+
+def chapter(study: Study) -> Result:
+    subject, unit = study.subject, study.scorer.unit
+    featured, survey = study.featured(), study.survey()
+    examined = [case for case in survey or featured if case.parts.names]
+    if not examined:
+        raise NotApplicable("The texts examined hold no words.")
+    noun, part = ("picture", "region") if subject.kind == "image" else ("text", "word")
+    sizes = report.never_negative(_mean_sizes(survey))
+    shown = {name: name if subject.kind == "image" else f"“{name}”" for name in sizes}
+    top = [shown[name] for name in report.ranked(sizes)[:3] if report.is_positive(sizes[name])]
+    counted = wording.count(len(examined), noun)
+    if not survey:
+        answer = (
+            f"The annex shows which {part}s moved the decision on {counted}. That is too few to "
+            "say what the model relies on in general."
+        )
+    elif not top:
+        answer = f"No {part} was shown to move decisions across the {counted} examined."
+    elif subject.kind == "image":
+        answer = f"Across {counted}, the regions that move decisions most are at {'; '.join(top)}."
+    else:
+        answer = (
+            f"Of the words found in at least {LEAST_CASES} of the {counted} examined, the "
+            f"strongest {'are' if len(top) > 1 else 'is'} {report.series(top)}."
+        )
+    exhibits = report.importance_exhibits(sizes, shown, unit, part)[:1] if sizes else []
+    gallery, pictures = _gallery(featured[:_PICTURES_SHOWN], "Where the model looked")
+    runs = sum(case.runs for case in [*featured, *survey])
+    return Result(
+        answer=answer,
+        metrics=report.importance_metrics(sizes, shown, unit)
+        | study.fitter.metrics([case.fit for case in examined]),
+        exhibits=[*exhibits, *gallery],
+        pictures=pictures,
+        checks=[*study.checks(examined), *study.randomisation(examined)],
+        limits=_LIMITS[subject.kind],
+        procedure={
+            "solver": study.fitter.description,
+            "cases": f"{len(featured):,} chosen, and {len(survey):,} of {len(subject.test):,} "
+            "test cases at random",
+            "parts": _describe_parts(study, examined),
+            "model runs": f"at most {runs:,}",
+            "explained": f"each decision against its runner-up, in {unit}",
+        },
+    )
+
+
+def grounds(study: Study, case: Examined) -> Explanation | None:
+    if not case.parts.names:
+        return None
+    subject, unit, name = study.subject, study.scorer.unit, case.data.case(case.row)
+    reasons = report.reasons(case.parts.names, case.fit.estimates)
+    basis = "compared with " + (
+        "a plain colour" if subject.kind == "image" else "leaving words out"
+    )
+    gallery, pictures = _gallery([case], "The regions behind the decision")
+    return Explanation(
+        summary=report.reason_summary(subject, reasons, case.contrast),
+        reasons=reasons,
+        unit=unit,
+        exhibits=[*gallery, report.reason_bars(subject, name, reasons, case.contrast, unit, basis)],
+        pictures=pictures,
+        checks=[*study.checks([case]), *study.randomisation([case])],
+    )
+
+
+def _mean_sizes(survey: list[Examined]) -> dict[str, Estimate]:
+    """A word is named only if enough different people wrote it, in different texts."""
+    uses: dict[str, list[tuple[float, int, object]]] = defaultdict(list)
+    for case in survey:
+        if isinstance(case.parts, Words) and case.parts.in_passages:
+            continue
+        person = case.row if case.data.people is None else int(case.data.people[case.row])
+        content = tuple(case.parts.names) if isinstance(case.parts, Words) else case.row
+        for name, value in zip(case.parts.names, case.fit.values, strict=True):
+            uses[name].append((abs(value), person, content))
+    sizes = {}
+    for name, found in uses.items():
+        values, people, contents = zip(*found, strict=True)
+        if min(len(set(people)), len(set(contents))) >= LEAST_CASES:
+            sizes[name] = stats.mean(np.array(values), np.array(people))
+    return sizes
+
+
+def _gallery(cases: list[Examined], title: str) -> tuple[list[Exhibit], dict[str, object]]:
+    pictures: dict[str, object] = {
+        case.data.case(case.row): case.parts.picture(case.fit.estimates)
+        for case in cases
+        if isinstance(case.parts, Regions)
+    }
+    shelf = Shelf(title="", examples=[Example(case=name, picture=name) for name in pictures])
+    return [Gallery(title=title, caption=_TINTS, shelves=[shelf])] if pictures else [], pictures
+
+
+def _describe_parts(study: Study, examined: list[Examined]) -> str:
+    if study.subject.kind == "image":
+        grid = f"{study.grid} × {study.grid}"
+        return f"{grid} regions, counted from the top left, hidden under the data's mean colour"
+    is_cut = any(isinstance(case.parts, Words) and case.parts.in_passages for case in examined)
+    return "words, hidden by leaving them out" + ("; long texts in passages" if is_cut else "")

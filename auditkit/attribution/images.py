@@ -1,0 +1,82 @@
+"""A picture as a grid of regions, each of which can be painted over in a plain colour."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+from torch import Tensor
+
+from auditkit.attribution.scores import Scorer
+from auditkit.attribution.tables import Masks
+from auditkit.evidence.exhibits import Estimate
+from auditkit.subject.arrays import Floats
+from auditkit.subject.model import Model
+from auditkit.subject.preprocess import ImageEncoder
+
+Colour = tuple[int, ...]
+
+_PIXELS_IN_A_BLOCK = 1 << 20
+_PICTURE_SIDE = 320
+_TOWARD, _AGAINST = (230, 97, 0), (0, 114, 178)
+
+
+def mean_colour(images: Sequence[Image.Image]) -> Colour:
+    dots = [np.asarray(image.resize((1, 1), Image.Resampling.BOX))[0, 0] for image in images]
+    return tuple(np.mean(dots, axis=0).round().astype(int).tolist())
+
+
+def region_names(grid: int) -> list[str]:
+    return [f"row {row + 1}, column {column + 1}" for row in range(grid) for column in range(grid)]
+
+
+class Regions:
+    """For a network, the grid lies on the picture as it sees it, after resizing and cropping."""
+
+    def __init__(self, model: Model, image: Image.Image, fill: Colour, grid: int) -> None:
+        network = model.network
+        self.names, self.grid = region_names(grid), grid
+        self.shown = image if network is None else network.view([image])[0]
+        pair = [self.shown, Image.new("RGB", self.shown.size, fill)]
+        # Our own encoder treats each pixel alone, so painting can follow it and skip its cost.
+        self._tensors: Tensor | None = None
+        self._pixels = [np.asarray(picture) for picture in pair]
+        if network is not None and isinstance(network.encoder, ImageEncoder):
+            self._tensors = cast(Tensor, network.encode_view(pair))
+        self._rows = np.arange(self.shown.height) * grid // self.shown.height
+        self._columns = np.arange(self.shown.width) * grid // self.shown.width
+
+    def scores(self, scorer: Scorer, keep: Masks) -> Floats:
+        pixels = self.shown.width * self.shown.height
+        size = min(scorer.model.batch_size, max(_PIXELS_IN_A_BLOCK // pixels, 1))
+        cells = keep.reshape(-1, self.grid, self.grid)
+        blocks = (cells[start : start + size] for start in range(0, len(cells), size))
+        spread = (block.take(self._columns, axis=2).take(self._rows, axis=1) for block in blocks)
+        return np.concatenate([self._score(scorer, kept) for kept in spread])
+
+    def picture(self, effects: Sequence[Estimate]) -> Image.Image:
+        """Tint the regions whose effect is beyond its sampling error."""
+        scale = _PICTURE_SIDE / max(self.shown.size)
+        width, height = (max(round(side * scale), self.grid) for side in self.shown.size)
+        picture = self.shown.convert("L").convert("RGB").resize((width, height))
+        draw, largest = ImageDraw.Draw(picture, "RGBA"), max(abs(e.value) for e in effects)
+        for at, effect in enumerate(effects):
+            if (effect.low or 0) > 0 or (effect.high or 0) < 0:
+                row, column = divmod(at, self.grid)
+                left, right = (width * edge // self.grid for edge in (column, column + 1))
+                top, bottom = (height * edge // self.grid for edge in (row, row + 1))
+                colour = _TOWARD if effect.value > 0 else _AGAINST
+                strength = round(160 * abs(effect.value) / largest)
+                draw.rectangle((left, top, right - 1, bottom - 1), (*colour, strength))
+        return picture
+
+    def _score(self, scorer: Scorer, kept: Any) -> Floats:
+        network = scorer.model.network
+        if network is None or self._tensors is None:
+            return scorer([Image.fromarray(np.where(k[..., None], *self._pixels)) for k in kept])
+        whole, blank = self._tensors
+        mixed = torch.where(torch.from_numpy(kept).to(whole.device)[:, None], whole, blank)
+        with torch.no_grad():
+            logits = network.forward(mixed)
+        return scorer.finite(logits.double().cpu().numpy())

@@ -1,0 +1,127 @@
+"""The base of the attribution methods: the same flow for tables, pictures and texts."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from auditkit.attribution import chapters, report
+from auditkit.attribution.forbidden import try_forbidden, validate_forbidden
+from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
+from auditkit.attribution.scores import Contrast, closest_contrasts
+from auditkit.attribution.solver import AttributionSettings, Fitter, TableSolver
+from auditkit.attribution.study import LEAST_CASES, Study
+from auditkit.attribution.tables import input_columns, sample_rows
+from auditkit.engine.context import Context
+from auditkit.engine.method import Explanation, Method, Result
+from auditkit.errors import NotApplicable
+from auditkit.evidence.records import Check
+from auditkit.subject.arrays import Floats
+from auditkit.subject.data import Dataset
+from auditkit.subject.model import Model
+
+AttributionContext = Context[AttributionSettings]
+
+_LIMIT = "The values describe the model, not the world: they do not show what causes the outcome."
+_TABLE_LIMITS = [
+    "A column is hidden by borrowing another case's value, which can make unlikely combinations.",
+    "A column with no effect here can still act through other columns that stand in for it.",
+]
+
+
+class AttributionMethod(Method[AttributionSettings]):
+    family = "attribution"
+    settings = AttributionSettings
+    fitter: ClassVar[Fitter]
+    complete: ClassVar[bool] = False
+    """Whether a decision's values add up to the model's score."""
+    limits: ClassVar[list[str]] = []
+
+    @abstractmethod
+    def table_solver(self, context: AttributionContext) -> TableSolver: ...
+
+    def validate(self, context: AttributionContext) -> None:
+        validate_forbidden(context.subject, context.settings.forbidden, self.name)
+
+    def run(self, context: AttributionContext) -> Result:
+        if context.subject.kind == "table":
+            result = self._table_chapter(context)
+        else:
+            result = chapters.chapter(context.shared(self._study))
+        forbidden = try_forbidden(context, self.name)
+        # Unreliable evidence is never counted, so it can neither clear a feature nor convict it.
+        is_reliable = all(check.passed for check in result.checks)
+        return result.model_copy(
+            update={
+                "answer": result.answer + forbidden.answer,
+                "metrics": forbidden.metrics | result.metrics,
+                "findings": forbidden.findings,
+                "untested": forbidden.untested if is_reliable else context.settings.forbidden,
+                "procedure": result.procedure | forbidden.procedure,
+                "limits": [_LIMIT, *self.limits, *result.limits],
+            }
+        )
+
+    def explain(self, context: AttributionContext, case: str, versus: int) -> Explanation | None:
+        subject = context.subject
+        data, row = subject.locate(case)
+        decision = subject.task.decide(context.outputs(data).probabilities[[row]])[0]
+        contrast = int(decision), versus
+        if subject.kind == "table":
+            said: Explanation | None = self._table_grounds(context, data, row, contrast)
+        else:
+            study = context.shared(self._study)
+            said = chapters.grounds(study, study.decision(data, row, contrast))
+        return said and said.model_copy(update={"complete": self.complete})
+
+    def _study(self, context: AttributionContext) -> Study:
+        return Study(context, self.fitter)
+
+    def _table_chapter(self, context: AttributionContext) -> Result:
+        subject, test = context.subject, context.test
+        if len(test if test.people is None else np.unique(test.people)) < LEAST_CASES:
+            raise NotApplicable(
+                f"It needs test cases of at least {LEAST_CASES} people: a summary of fewer would "
+                "give them away."
+            )
+        values, columns = context.shared(self.table_solver).summary(), input_columns(subject)
+        sizes = report.never_negative(dict(zip(columns, values.estimates, strict=True)))
+        shown = {column: subject.words.column(column) for column in columns}
+        return Result(
+            answer=report.importance_answer(sizes, shown),
+            metrics=values.metrics | report.importance_metrics(sizes, shown, values.unit),
+            exhibits=report.importance_exhibits(sizes, shown, values.unit, "column"),
+            checks=[*values.checks, *context.shared(self._table_randomisation)],
+            limits=_TABLE_LIMITS,
+            procedure=values.procedure
+            | {"explained": f"each decision against its runner-up, in {values.unit}"},
+        )
+
+    def _table_grounds(
+        self, context: AttributionContext, data: Dataset, row: int, contrast: Contrast
+    ) -> Explanation:
+        subject, case = context.subject, data.case(row)
+        values = context.shared(self.table_solver).decision(data, row, contrast)
+        reasons = report.reasons(input_columns(subject), values.estimates)
+        basis = f"compared with {values.procedure['background']}"
+        return Explanation(
+            summary=report.reason_summary(subject, reasons, contrast),
+            reasons=reasons,
+            unit=values.unit,
+            exhibits=[report.reason_bars(subject, case, reasons, contrast, values.unit, basis)],
+            checks=[*values.checks, *context.shared(self._table_randomisation)],
+        )
+
+    def _table_randomisation(self, context: AttributionContext) -> list[Check]:
+        if (network := context.subject.model.network) is None:
+            return []
+        solver, rng = context.shared(self.table_solver), context.rng("scramble")
+        rows = sample_rows(len(context.test), ROUNDS, rng)
+        probabilities = context.outputs(context.test).probabilities[rows]
+        contrasts = closest_contrasts(context.subject.task, probabilities).tolist()
+
+        def attribute(model: Model, at: int) -> Floats:
+            return solver.rough(model, int(rows[at]), tuple(contrasts[at]))
+
+        originals = [attribute(network, at) for at in range(len(rows))]
+        return randomisation_checks(network, originals, attribute, rng)

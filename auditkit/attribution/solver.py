@@ -1,0 +1,106 @@
+"""What an attribution method supplies: its settings, a table solver and a fit for hidden parts."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Protocol
+
+import numpy as np
+from pydantic import Field
+from threadpoolctl import ThreadpoolController
+
+from auditkit.attribution.scores import Contrast
+from auditkit.attribution.tables import Masks
+from auditkit.engine.method import Settings
+from auditkit.evidence.exhibits import Estimate
+from auditkit.evidence.records import Check, Metric
+from auditkit.subject.arrays import Floats
+from auditkit.subject.data import Dataset
+from auditkit.subject.model import Model
+
+NEGLIGIBLE = 1e-5
+"""Relative to a case's largest value. Below it lies the model's rounding, which has no sign."""
+
+
+class AttributionSettings(Settings):
+    cases: int | None = Field(default=None, ge=10)
+    """The most test cases to summarise. By default, as many as the model's cost allows."""
+    background: int | None = Field(default=None, ge=10)
+    """The most rows that stand in for hidden columns."""
+    samples: int | None = Field(default=None, ge=48)
+    """About how many model runs to spend on one decision, where values are sampled."""
+    grid: int | None = Field(default=None, ge=3, le=16)
+    """Cut pictures into so many rows and columns of regions."""
+    forbidden: list[str] = []
+    """Columns, or words, that the model must not use."""
+    word_tolerance: float = Field(default=0.02, gt=0, lt=1)
+    """The mean change in a class's probability from which a forbidden word counts as used."""
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """One estimate a column: its effect on a decision, or the mean size of that over cases."""
+
+    estimates: list[Estimate]
+    unit: str
+    checks: list[Check]
+    procedure: dict[str, str]
+    metrics: dict[str, Metric] = field(default_factory=dict)
+
+
+class TableSolver(Protocol):
+    def summary(self) -> Values: ...
+
+    def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values: ...
+
+    def rough(self, model: Model, row: int, contrast: Contrast) -> Floats:
+        """Quick values for a test case under any model, for the randomisation check."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The effect of each part of one case."""
+
+    estimates: list[Estimate]
+    quality: dict[str, float]
+    """What the method's checks are made from."""
+
+    @property
+    def values(self) -> Floats:
+        return np.array([estimate.value for estimate in self.estimates])
+
+
+class Fitter(Protocol):
+    description: str
+
+    def fit(
+        self, score: Callable[[Masks], Floats], parts: int, runs: int, rng: np.random.Generator
+    ) -> Fit:
+        """Call `score` on about `runs` masks."""
+
+    def checks(self, fits: Sequence[Fit]) -> list[Check]: ...
+
+    def metrics(self, fits: Sequence[Fit]) -> dict[str, Metric]: ...
+
+
+def on_one_thread() -> AbstractContextManager[object]:
+    """For small regressions, where threads cost more than they save."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def without_rounding(values: Floats) -> Floats:
+    """Zero what is negligible beside the largest value along the last axis."""
+    floor = NEGLIGIBLE * np.abs(values).max(axis=-1, keepdims=True) + 1e-12
+    return np.where(np.abs(values) > floor, values, 0.0)
+
+
+def intervals(values: Floats, reaches: Floats) -> list[Estimate]:
+    pairs = zip(without_rounding(values).tolist(), reaches.tolist(), strict=True)
+    return [Estimate(value=value, low=value - reach, high=value + reach) for value, reach in pairs]
