@@ -87,7 +87,7 @@ class DataSpec(Record):
     missing: list[str] = []
     labels: dict[str, Label] = {}
     separator: str | None = Field(default=None, min_length=1, max_length=1)
-    decimal: Literal[".", ","] = "."
+    decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
 
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import mimetypes
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -52,7 +53,7 @@ class Pages:
             "coverage": coverage(dossier),
         }
 
-    def main(self, *, printed: bool, squeeze: int = 0) -> str:
+    def main(self, *, printed: bool, squeeze: int = 0, page_one_only: bool = False) -> str:
         """`squeeze` shortens page one, step by step, when it overflows."""
         dossier = self._dossier
         # With personal data, the main document's templates never see the annex.
@@ -62,6 +63,7 @@ class Pages:
             "dossier.html",
             printed=printed,
             squeeze=squeeze,
+            page_one_only=page_one_only,
             annex=annex,
             exhibits={name: _exhibits(record, annex) for name, record in dossier.evidence.items()},
         )
@@ -91,6 +93,7 @@ def environment(read_picture: Callable[[str], bytes], branding: Branding) -> jin
         "estimate": wording.estimate,
         "count": wording.count,
         "cell": _cell,
+        "first_sentence": lambda text: re.split(r"(?<=\.) (?=[A-Z0-9])", text, maxsplit=1)[0],
         "sort_key": lambda cell: cell.value if isinstance(cell, Estimate) else cell,
         "setting": lambda value: json.dumps(value, ensure_ascii=False),
         "placed": place_bars,

@@ -13,7 +13,7 @@ Box = tuple[int, tuple[float, float, float, float]]
 
 _VARIANT = "pdf/a-3b"
 _POINTS_PER_PIXEL = 0.75
-_SQUEEZES = 4
+_SQUEEZES = 5
 
 
 def require_weasyprint() -> Any:
@@ -34,15 +34,18 @@ def write_pdf(
 ) -> tuple[bytes, dict[str, Box]]:
     """Return the PDF, and where the elements with these ids lie in it."""
     weasyprint = require_weasyprint()
-    squeeze, spelt_out = 0, dict[int, str]()
-    while True:
-        source = pages.main(printed=True, squeeze=squeeze).translate(spelt_out)
+    fonts = weasyprint.text.fonts.FontConfiguration()
+    spelt_out: dict[int, str] = {}
+
+    def lay_out(squeeze: int, page_one_only: bool) -> Any:
+        source = pages.main(printed=True, squeeze=squeeze, page_one_only=page_one_only)
         fetcher = weasyprint.URLFetcher(allowed_protocols=["data"])
-        document = weasyprint.HTML(string=source, url_fetcher=fetcher).render(pdf_variant=_VARIANT)
-        overflows = any("end-of-page-one" in page.anchors for page in document.pages[1:])
-        if overflows and squeeze < _SQUEEZES:
-            squeeze += 1
-            continue
+        html = weasyprint.HTML(string=source.translate(spelt_out), url_fetcher=fetcher)
+        return html.render(font_config=fonts, pdf_variant=_VARIANT)
+
+    while True:
+        fitting = (step for step in range(_SQUEEZES) if len(lay_out(step, True).pages) == 1)
+        document = lay_out(next(fitting, _SQUEEZES), False)
         attachment = weasyprint.Attachment(
             string=manifest,
             name=MANIFEST_FILE,

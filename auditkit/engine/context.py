@@ -100,7 +100,8 @@ class Context(Generic[SettingsType]):
 
     def read(self, name: str, key: str) -> Source:
         """Read further data, such as a folder of images, with the installed data loaders."""
-        return self._loaders.source(self.path(name, key), self._loaders.config.data, "test")
+        unlabelled = self._loaders.config.data.model_copy(update={"target": None})
+        return self._loaders.source(self.path(name, key), unlabelled, "test")
 
     def function(self, reference: str, key: str) -> tuple[Callable[..., Any], Path]:
         """Load the user's code, such as ``train.py:fit``; return the function and its file."""

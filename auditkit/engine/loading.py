@@ -27,11 +27,12 @@ class Loaders:
     data_in_memory: Mapping[str, object] = field(default_factory=dict)
 
     def subject(self, model_in_memory: object = None) -> Subject:
-        return self._assemble(self.config, model_in_memory)
+        return assemble(self.config, self.model(model_in_memory), self.sources())
 
     def with_model(self, table: dict[str, Any], key: str) -> Subject:
         spec = parse(ModelSpec, table, key)
-        return self._assemble(self.config.model_copy(update={"model": spec}), None)
+        config = self.config.model_copy(update={"model": spec})
+        return assemble(config, self._model(config, None), self.sources())
 
     def source(self, path: Path, spec: DataSpec, split: str) -> Source:
         for loader in self.registry.data_loaders:
@@ -44,25 +45,31 @@ class Loaders:
         known = "; ".join(loader.reads for loader in self.registry.data_loaders)
         raise InputError(f"cannot read {path.name}: the installed loaders read {known}")
 
-    def _assemble(self, config: Config, model_in_memory: object) -> Subject:
-        paths = {
-            split: existing(self.folder, name, f"data.{split}")
-            for split in ("train", "test")
-            if split not in self.data_in_memory and (name := getattr(config.data, split))
-        }
-        if "test" not in paths and "test" not in self.data_in_memory:
-            raise InputError("the key data.test is missing")
-        model = self._model(config, model_in_memory)
-        sources = {
-            split: self.source(paths[split], config.data, split)
+    def model(self, in_memory: object = None) -> Model:
+        self._paths()  # a missing data file should not wait for a large model to load
+        return self._model(self.config, in_memory)
+
+    def sources(self) -> dict[str, Source]:
+        paths, spec = self._paths(), self.config.data
+        return {
+            split: self.source(paths[split], spec, split)
             if split in paths
             else self._with_pictures(
-                self._adopt(self.data_in_memory[split], split), config.data, self.folder
+                self._adopt(self.data_in_memory[split], split), spec, self.folder
             )
             for split in ("train", "test")
             if split in paths or split in self.data_in_memory
         }
-        return assemble(config, model, sources)
+
+    def _paths(self) -> dict[str, Path]:
+        paths = {
+            split: existing(self.folder, name, f"data.{split}")
+            for split in ("train", "test")
+            if split not in self.data_in_memory and (name := getattr(self.config.data, split))
+        }
+        if "test" not in paths and "test" not in self.data_in_memory:
+            raise InputError("the key data.test is missing")
+        return paths
 
     def _with_pictures(self, source: Source, spec: DataSpec, folder: Path) -> Source:
         if spec.image is None or source.images is not None:

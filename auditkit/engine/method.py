@@ -10,6 +10,7 @@ from auditkit.evidence.annex import Grounds
 from auditkit.evidence.base import Record, Slug
 from auditkit.evidence.exhibits import Exhibit
 from auditkit.evidence.records import Account
+from auditkit.subject.subject import Subject
 
 if TYPE_CHECKING:
     from auditkit.engine.context import Context
@@ -61,6 +62,10 @@ class Method(ABC, Generic[SettingsType]):
     """False promises that the training data makes no difference, which spares the cache."""
     needs: ClassVar[Collection[Need]] = ()
     """Where the subject lacks one, the engine records `not_applicable` and says why."""
+
+    def hint(self, subject: Subject) -> str | None:
+        """A few lines of TOML for ``auditkit init`` to write, commented out, for this subject."""
+        return None
 
     def validate(self, context: "Context[SettingsType]") -> None:
         """Raise `InputError` for settings that do not fit the subject. Runs before any work."""

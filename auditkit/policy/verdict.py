@@ -113,5 +113,5 @@ def _passed(rules: Sequence[RuleOutcome], waived: int) -> str:
         return f"{start}, but {wording.count(waived, 'fault is', 'faults are')} waived."
     if not rules:
         return "No rules set. The audit made no critical finding."
-    scope = "the one rule" if len(rules) == 1 else f"all {len(rules)} rules"
+    scope = "the one rule" if len(rules) == 1 else f"the {len(rules)} rules"
     return f"The model meets {scope} set for it, with no critical finding."

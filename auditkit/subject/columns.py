@@ -1,5 +1,6 @@
 """Give a table's columns the types and spellings that the model was trained on."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,9 +19,20 @@ MISSING_LOOKALIKES = frozenset(
 _BOOLEANS = {"true": True, "false": False}
 
 
+class UnknownMarker(InputError):
+    """A value looks like "missing", and the model does not know it as a category."""
+
+    def __init__(self, source: str, column: object, value: str) -> None:
+        super().__init__(
+            f"{source}: the model was not trained on {value!r} as a category of {column!r}; "
+            f'if it means that there is no value, set [data] missing = ["{value}"]'
+        )
+        self.value = value
+
+
 def loose(value: object) -> str:
-    """A spelling that ignores letter case and outer spaces."""
-    return str(value).strip().casefold()
+    """A spelling that ignores letter case, spacing and how accents are encoded."""
+    return unicodedata.normalize("NFKC", " ".join(str(value).split())).casefold()
 
 
 def find_column(source: Source, name: str, wanted_by: str) -> str:
@@ -81,7 +93,10 @@ def typed_column(
         for source, column, is_text in zip(sources, cells, textual, strict=True)
     ]
     if any(column is None or _is_text(column) for column in numbers):
-        return [_blank_out(column, declared) if _is_text(column) else column for column in cells]
+        return [
+            _tidied(column, declared, strip=not source.typed) if _is_text(column) else column
+            for source, column in zip(sources, cells, strict=True)
+        ]
     return [_blank_out_numbers(column, spec) for column in numbers]
 
 
@@ -98,20 +113,31 @@ def _number(text: str, decimal: str) -> float | None:
         return None
 
 
-def _blank_out(column: pd.Series, missing: set[str]) -> pd.Series:
+def _tidied(column: pd.Series, missing: set[str], strip: bool) -> pd.Series:
     codes, values = pd.factorize(column)
-    kept = [np.nan if loose(value) in missing else value for value in values]
+    kept = [np.nan if loose(v) in missing else v.strip() if strip else v for v in values.tolist()]
     return _expand(kept, codes, column.name)
 
 
 def _blank_out_numbers(column: pd.Series, spec: DataSpec) -> pd.Series:
-    codes = [code for text in spec.missing if (code := _number(text, spec.decimal)) is not None]
+    codes = [
+        code for text in spec.missing if (code := _number(text, spec.decimal or ".")) is not None
+    ]
     return column.mask(column.isin(codes)) if codes else column
 
 
 def _expand(values: list[Any], codes: Any, name: object, blank: Any = np.nan) -> pd.Series:
     """Undo `factorize`, whose code for a missing cell is −1: the last entry here."""
     return pd.Series(np.array([*values, blank], dtype=object)[codes], name=name, dtype=object)
+
+
+def _plain_numbers(texts: pd.Series, decimal: str) -> pd.Series:
+    """Rewrite "−1.234,5" as "-1234.5". A mark that groups no thousands spoils the number."""
+    grouping = f"[{'.' if decimal == ',' else ','} '\u00a0\u202f]"
+    texts = texts.str.replace("−", "-", regex=False)
+    is_grouped = texts.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+([{decimal}]\d+)?")
+    texts = texts.mask(is_grouped, texts[is_grouped].str.replace(grouping, "", regex=True))
+    return texts.str.replace(grouping, "?", regex=True).str.replace(decimal, ".", regex=False)
 
 
 def _as_numbers(source: Source, column: pd.Series, spec: DataSpec, insist: bool) -> Any:
@@ -123,8 +149,7 @@ def _as_numbers(source: Source, column: pd.Series, spec: DataSpec, insist: bool)
     if not blank.all() and truths[~blank].notna().all():
         numbers = truths.to_numpy(float if blank.any() or -1 in codes else bool)
     else:
-        if spec.decimal == ",":
-            texts = texts.str.replace(".", "?", regex=False).str.replace(",", ".", regex=False)
+        texts = _plain_numbers(texts, source.decimal)
         wrong = pd.to_numeric(texts.mask(blank), errors="coerce").isna().to_numpy() & ~blank
         if wrong.any() and not insist:
             return None
@@ -132,8 +157,8 @@ def _as_numbers(source: Source, column: pd.Series, spec: DataSpec, insist: bool)
             row = int(np.isin(codes, np.flatnonzero(wrong)).argmax())
             raise InputError(
                 f"{source.name}, data row {row + 1}: the model needs a number in column "
-                f"{column.name!r}, not {column.iloc[row]!r}; set [data] decimal if that is the "
-                "cause, or list it in [data] missing if it means that there is no value"
+                f"{column.name!r}, not {column.iloc[row]!r}; if it means that there is no "
+                "value, list it in [data] missing"
             )
         # to_numeric can be one bit off, so the values themselves come from a correct parser.
         numbers = texts.mask(blank).to_numpy(object, na_value=np.nan).astype(float)
@@ -147,7 +172,7 @@ def _as_categories(
     source: Source, column: pd.Series, categories: Sequence[Any], spec: DataSpec
 ) -> pd.Series:
     known = [value for value in categories if not pd.isna(value)]
-    spellings = Spellings(known, spec.decimal)
+    spellings = Spellings(known, source.decimal)
     numeric = not any(isinstance(value, str) for value in known)
     blanks = set(map(loose, spec.missing)) | (MISSING_LOOKALIKES if numeric else set())
     codes, values = pd.factorize(column)
@@ -159,13 +184,10 @@ def _as_categories(
         elif loose(value) in blanks or not loose(value):
             resolved.append(blank)
         elif loose(value) in MISSING_LOOKALIKES and not source.typed:
-            raise InputError(
-                f"{source.name}: the model was not trained on {value!r} as a category of "
-                f"{column.name!r}; if it means that there is no value, add it to [data] missing"
-            )
+            raise UnknownMarker(source.name, column.name, value.strip())
         else:
             unknown.append(value)
-            resolved.append(value if not numeric else _number(loose(value), spec.decimal))
+            resolved.append(value if not numeric else _number(loose(value), source.decimal))
     if unknown and (len(unknown) == len(values) or (numeric and None in resolved)):
         raise InputError(
             f"{source.name}: column {column.name!r} holds {listing(unknown, 3)}, "

@@ -1,6 +1,8 @@
 """Match the data's labels to the model's outputs, and settle the decision rule."""
 
+import json
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 import numpy as np
 import pandas as pd
@@ -99,10 +101,19 @@ def encode_labels(
         raise InputError(
             f"{source.name} has the labels {listing(unseen, 5)}, but the model's classes are "
             f"{listing(classes)}; [data] labels can rename them, as in "
-            f'labels = {{ "{unseen[0]}" = "{classes[0]}" }}'
+            f"labels = {{ {_renaming(unseen[:5], classes)} }}"
         )
     encoded: Indices = np.array(positions, dtype=np.int64)[codes]
     return encoded
+
+
+def _renaming(unseen: Sequence[str], classes: Sequence[str]) -> str:
+    """The likely fix, ready to paste."""
+    nearest = [get_close_matches(label, classes, n=1) or ["CLASS"] for label in unseen]
+    return ", ".join(
+        " = ".join(json.dumps(side, ensure_ascii=False) for side in (label, match[0]))
+        for label, match in zip(unseen, nearest, strict=True)
+    )
 
 
 def settle_task(

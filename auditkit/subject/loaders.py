@@ -26,6 +26,8 @@ class Source:
     """One for each row, if the cases are pictures."""
     target: str | None = None
     """The column of labels, if the format itself says which it is."""
+    decimal: str = "."
+    """The decimal mark in cells that are text."""
     assumptions: tuple[str, ...] = ()
     """What the loader had to assume. Page one prints these."""
     class_folders: bool = False

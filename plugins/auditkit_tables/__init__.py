@@ -1,12 +1,9 @@
-"""Reads tables from CSV and Parquet files."""
+"""Reads tables: delimited text, Excel workbooks and Parquet."""
 
-import csv
-import io
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
 
 from auditkit.plugin import (
     DataLoader,
@@ -16,66 +13,49 @@ from auditkit.plugin import (
     file_digest,
     first_line,
     hookimpl,
-    listing,
 )
+from auditkit_tables.archives import COMPRESSED, expand
+from auditkit_tables.delimited import decimal_mark, read_delimited
+from auditkit_tables.workbooks import WORKBOOKS, read_workbook
 
-_SEPARATORS = ",;\t|"
+MOST_CELLS = 2_000_000_000
 
 
 class TableLoader(DataLoader):
     name = "tables"
-    reads = "tables in .csv, .tsv (plain, .gz or .bz2) and .parquet files"
+    reads = "tables in .csv, .tsv (also as .gz, .bz2, .xz or .zip), Excel and .parquet files"
 
     def load(self, path: Path, spec: DataSpec, split: str) -> Source | None:
-        suffix = Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
-        if not path.is_file() or suffix not in (".csv", ".tsv", ".parquet", ".pq"):
+        suffix = path.suffix.lower()
+        # Excel saves tab-separated tables as .txt. Without a target, that is a list of texts.
+        is_text = suffix in (".csv", ".tsv", *COMPRESSED) or (
+            suffix == ".txt" and spec.target is not None
+        )
+        if not path.is_file():
             return None
-        typed = suffix in (".parquet", ".pq")
         try:
-            frame = _read_parquet(path) if typed else _read_csv(path, spec)
-        except (UnicodeError, LookupError) as error:
-            raise InputError(
-                f"{path.name} is not text in {spec.encoding}; save it as UTF-8, or name its "
-                'encoding, as in [data] encoding = "cp1252"'
-            ) from error
-        except (pa.ArrowException, csv.Error) as error:
+            if suffix in (".parquet", ".pq"):
+                return Source(path.name, file_digest(path), _read_parquet(path))
+            if suffix in WORKBOOKS:
+                frame = read_workbook(path, spec, split)
+                return Source(path.name, file_digest(path), frame, typed=False)
+            if is_text:
+                frame, separator = read_delimited(expand(path), path.name, spec)
+                decimal = spec.decimal or decimal_mark(frame, separator, path.name)
+                return Source(path.name, file_digest(path), frame, typed=False, decimal=decimal)
+        except pa.ArrowException as error:
             raise InputError(f"cannot read {path.name}: {first_line(error)}") from error
-        return Source(path.name, file_digest(path), frame, typed)
+        return None
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    size = parquet.read_metadata(path)
+    if size.num_rows * size.num_columns > MOST_CELLS:
+        raise InputError(f"{path.name} has more than the limit of {MOST_CELLS:,} cells")
     frame = pd.read_parquet(path)
     return frame.reset_index(drop=not any(frame.index.names)).rename(columns=str)
-
-
-def _read_csv(path: Path, spec: DataSpec) -> pd.DataFrame:
-    """Every cell as text: only the model can say what is a number, a category or missing."""
-    with pa.input_stream(path) as stream:
-        text = stream.read().decode(spec.encoding).removeprefix("\ufeff").lstrip("\r\n")
-    if not text:
-        raise InputError(f"{path.name} is empty")
-    header = io.StringIO(text[: 1 << 20], newline=None)
-    separator = spec.separator or max(_SEPARATORS, key=header.readline().count)
-    header.seek(0)
-    names = next(csv.reader(header, delimiter=separator))
-    table = arrow_csv.read_csv(
-        pa.BufferReader(text.encode()),
-        arrow_csv.ReadOptions(use_threads=False),  # so that an error can name its row
-        arrow_csv.ParseOptions(
-            delimiter=separator,
-            newlines_in_values=True,
-            # Tab-separated text has no quoting unless its header shows some.
-            quote_char='"' if separator != "\t" or text.startswith('"') else False,
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-    frame = table.to_pandas()
-    filled = frame.ne("")
-    frame = frame.loc[filled.any(axis=1), filled.any() | (frame.columns != "")]
-    if frame.columns.has_duplicates:
-        repeated = listing(frame.columns[frame.columns.duplicated()].unique())
-        raise InputError(f"the first line of {path.name} must name each column once: {repeated}")
-    return frame.reset_index(drop=True)
 
 
 @hookimpl

@@ -1,0 +1,45 @@
+# Each target does all the set-up that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+OUT ?= out/demo-$(shell date +%Y%m%d-%H%M%S)
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
+
+.PHONY: demo test lint bench schemas
+
+demo: $(VENV)/.core
+	@set -ex; out=$(OUT); \
+	test -f out/demo-key.p12 || { mkdir -p out; \
+	  $(BIN)/auditkit keygen --name "Demo author" --out out/demo-key.p12 </dev/null; }; \
+	$(BIN)/auditkit demo tabular --out "$$out" --key out/demo-key.p12; \
+	$(BIN)/auditkit verify "$$out" --trust out/demo-key.pem
+
+test: $(VENV)/.development
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.development
+	$(BIN)/pip install -q -r benchmarks/requirements.txt
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/all.py $(ONLY)
+
+schemas: $(VENV)/.core
+	$(BIN)/python -m auditkit.evidence.schemas docs/schemas
+
+$(BIN)/python:
+	scripts/system-packages core
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/python
+	scripts/system-packages core
+	$(BIN)/pip install -q -e .
+	touch $@
+
+$(VENV)/.development: $(BUILD_INPUTS) scripts/system-packages | $(BIN)/python
+	scripts/system-packages development
+	$(BIN)/pip install -q -e ".[all,test,lint]"
+	touch $@ $(VENV)/.core
