@@ -2,16 +2,16 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
 from auditkit.config import DataSpec
+from auditkit.engine.executor import Executor, Shard, Value
 from auditkit.engine.method import SettingsType
 from auditkit.engine.passes import Passes
-from auditkit.engine.progress import Progress
 from auditkit.errors import NotApplicable
 from auditkit.subject.arrays import Indices
 from auditkit.subject.data import Dataset
@@ -23,9 +23,6 @@ from auditkit.subject.subject import Subject
 if TYPE_CHECKING:
     from auditkit.engine.loading import Loaders
 
-Shard = TypeVar("Shard")
-Value = TypeVar("Value")
-
 NO_TRAINING_DATA = "It needs the training data, and none was given."
 
 
@@ -33,10 +30,10 @@ NO_TRAINING_DATA = "It needs the training data, and none was given."
 class Context(Generic[SettingsType]):
     subject: Subject
     settings: SettingsType
-    _method: str
+    method: str
     _loaders: "Loaders"
     _passes: Passes
-    _progress: Progress
+    _executor: Executor
     _shared: dict[object, Any] = field(default_factory=dict)
     foreign_code: list[str] = field(default_factory=list)
     """The settings through which the method ran the user's code. It is then never cached."""
@@ -64,7 +61,7 @@ class Context(Generic[SettingsType]):
 
     def rng(self, purpose: str = "") -> np.random.Generator:
         """A fresh generator that depends only on the audit's seed, the method and `purpose`."""
-        stream = zlib.crc32(f"{self._method}/{purpose}".encode())
+        stream = zlib.crc32(f"{self.method}/{purpose}".encode())
         return np.random.default_rng([self._loaders.config.run.seed, stream])
 
     def outputs(self, data: Dataset) -> Outputs:
@@ -83,9 +80,10 @@ class Context(Generic[SettingsType]):
     ) -> list[Value]:
         """Do work that grows with the data, shard by shard, under a progress bar.
 
-        No shard may depend on another. The results come back in order.
+        The results come back in order. A shard may run in another process, so `function` must
+        return all that it finds, change nothing else, and set any hooks on the network itself.
         """
-        return [function(shard) for shard in self._progress.track(shards, len(shards), label)]
+        return self._executor.map(function, shards, label)
 
     def shared(self, build: "Callable[[Context[SettingsType]], Value]") -> Value:
         """Call `build` with this context once, and keep its value for `run` and `explain`."""
@@ -96,7 +94,7 @@ class Context(Generic[SettingsType]):
 
     def path(self, name: str, key: str) -> Path:
         """Resolve a path from the setting `key`. A missing one is an input error."""
-        return existing(self._loaders.folder, name, f"methods.{self._method}.{key}")
+        return existing(self._loaders.folder, name, f"methods.{self.method}.{key}")
 
     def read(self, name: str, key: str) -> Source:
         """Read further data, such as a folder of images, with the installed data loaders."""
@@ -106,12 +104,17 @@ class Context(Generic[SettingsType]):
     def function(self, reference: str, key: str) -> tuple[Callable[..., Any], Path]:
         """Load the user's code, such as ``train.py:fit``; return the function and its file."""
         self.foreign_code.append(key)
-        return load_function(self._loaders.folder, reference, f"methods.{self._method}.{key}")
+        return load_function(self._loaders.folder, reference, f"methods.{self.method}.{key}")
 
     def other_subject(self, model: dict[str, Any], key: str) -> Subject:
         """The same data under a second model, described by a table like ``[model]``."""
         self.foreign_code.append(key)
-        return self._loaders.with_model(model, f"methods.{self._method}.{key}")
+        return self._loaders.with_model(model, f"methods.{self.method}.{key}")
+
+    def about(self, other: Subject) -> "Context[SettingsType]":
+        """This context for a subject from `other_subject`, with passes of its own."""
+        passes = Passes(other.model, self._progress)
+        return replace(self, subject=other, _passes=passes, _shared={})
 
 
 def choose_cases(subject: Subject, passes: Passes, requested: list[str] | None) -> dict[str, str]:
