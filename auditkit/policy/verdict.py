@@ -86,6 +86,7 @@ def _method_doubts(evidence: Mapping[str, Evidence], required: Collection[str]) 
             doubts.append(f"{name} {STATUS_PHRASES['error']}.")
         elif record.status != "ok" and name in required:
             doubts.append(named.format(name, STATUS_PHRASES[record.status]))
+        doubts += record.doubts
         if record.untested:
             forbidden = listing(record.untested)
             doubts.append(f"{name} could not reliably test the forbidden {forbidden}.")
