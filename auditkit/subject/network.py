@@ -32,6 +32,9 @@ class Network(Model):
     A loader must hand over a copy of any module that the user still holds.
     """
 
+    takes_channels_last = False
+    """Convolutions run faster in that memory format, but a module that calls `view` fails."""
+
     def __init__(
         self,
         module: nn.Module,
@@ -123,7 +126,10 @@ class Network(Model):
                         lambda _module, inputs: head_inputs.append(inputs[0].clone())
                     )
                 )
-            logits = self.forward(self.encode(batch)).double().cpu()
+            encoded = self.encode(batch)
+            if self.takes_channels_last and not layers and isinstance(encoded, Tensor):
+                encoded = encoded.contiguous(memory_format=torch.channels_last)
+            logits = self.forward(encoded).double().cpu()
         embeddings = _to_numpy(head_inputs[0].flatten(1)) if head_inputs else None
         return Outputs(logits.softmax(1).numpy(), logits.numpy(), embeddings, activations)
 

@@ -17,6 +17,7 @@ def load_timm(repository: Repository, config: Config) -> Network:
     encoder = image_encoder(_steps(own), config, repository.name, timm.data.create_transform(**own))
     identity = repository.identity(timm, module)
     network = Network(module, encoder, identity, output_kind="logits", device=config.run.device)
+    network.takes_channels_last = True
     names = module.pretrained_cfg.get("label_names")
     if isinstance(names, list) and len(names) == module.num_classes:
         network.classes = names

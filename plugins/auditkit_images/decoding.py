@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from auditkit.plugin import InputError, first_line
 
@@ -43,8 +43,9 @@ def as_shown(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
-    shown = image.convert("RGB")
+    shown = image if image.mode == "RGB" else image.convert("RGB")
     shown.info.clear()
+    shown.getexif().clear()
     return shown
 
 
@@ -67,7 +68,7 @@ def _read(content: bytes, quickly: bool) -> tuple[Image.Image, int]:
         return as_shown(image), pixels
     except (Unreadable, InputError, MemoryError):
         raise
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise Unreadable(f"it is not a {_KINDS} file" if content else "it is empty") from error
     except Image.DecompressionBombError as error:
         raise Unreadable(f"it has more than the limit of {MOST_PIXELS:,} pixels") from error

@@ -12,7 +12,7 @@ from auditkit_images.decoding import Unreadable, check_size
 
 try:
     import pydicom
-    from pydicom import pixels as processing
+    from pydicom.pixels import processing
 except ModuleNotFoundError as error:
     raise InputError(
         "DICOM files need pydicom: run pip install '.[dicom]' in your checkout of auditkit"
@@ -56,6 +56,7 @@ def _shown(scan: pydicom.Dataset) -> NDArray[np.uint8]:
 def _grey(stored: NDArray[Any], scan: pydicom.Dataset) -> Any:
     """Rescale, window and invert, to values from 0 to 1."""
     _lift_frame_settings(scan)
+    black: float
     values = processing.apply_modality_lut(stored, scan)
     if scan.get("VOILUTSequence"):
         table = scan.VOILUTSequence[0]

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,10 +31,10 @@ _PIXELS_KEPT = 64_000_000  # 256 MB, as Pillow stores them
 _FILE_BYTES_WORTH_A_THREAD = 6_000
 
 # Only what is known to be no picture is passed over; any other file must be readable.
-_STRAY_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "dicomdir"}
-_STRAY_NAMES |= {"readme", "license", "icon\r"}
-_STRAY_SUFFIXES = (".txt", ".md", ".csv", ".tsv", ".xlsx", ".json", ".xml", ".xmp", ".aae")
-_STRAY_SUFFIXES += (".yaml", ".yml", ".toml", ".log", ".lnk", ":zone.identifier")
+_STRAY_FOLDERS = {"__macosx", "@eadir"}
+_STRAY_FILES = {"thumbs.db", "desktop.ini", "dicomdir", "readme", "license", "icon\r"}
+_NOTES = (".txt", ".md", ".csv", ".tsv", ".xlsx", ".json", ".xml", ".yaml", ".yml", ".toml", ".log")
+_STRAY_SUFFIXES = (*_NOTES, ".xmp", ".aae", ".lnk", ":zone.identifier")
 
 
 class ImageFiles(Images):
@@ -69,13 +70,13 @@ class ImageFiles(Images):
         return [self._kept[row].copy() if row in self._kept else next(fresh) for row in wanted]
 
     def name(self, row: int) -> str:
-        return self._names[row]
+        return _readable(self._names[row])
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(b"".join(self._hashes)).hexdigest()
 
-    def _map(self, function: Any, rows: Sequence[int]) -> list[Any]:
+    def _map(self, function: Callable[[int], Any], rows: Sequence[int]) -> list[Any]:
         return on_all_cores(function, rows) if self._threaded else list(map(function, rows))
 
     def _content(self, row: int) -> bytes:
@@ -134,7 +135,7 @@ class FolderLoader(DataLoader):
         images = ImageFiles(path, names, where)
         if loose:
             return Source(where, images.digest, pd.DataFrame({"file": names}), images=images)
-        labels = [name.partition("/")[0] for name in names]
+        labels = [_readable(name.partition("/")[0]) for name in names]
         target = spec.target or "label"
         digest = combined_digest(images.digest, labels)
         frame = pd.DataFrame({target: labels})
@@ -150,6 +151,11 @@ class FolderLoader(DataLoader):
         return replace(source, images=images, digest=combined_digest(source.digest, images.digest))
 
 
+def _readable(name: str) -> str:
+    """As it would be typed: macOS stores accents apart, and a name need not be valid text."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
 def _walk(folder: str, where: str, prefix: str = "") -> Iterator[str]:
     """Relative paths, through links too."""
     if prefix.count("/") > _DEEPEST_NESTING:
@@ -161,9 +167,9 @@ def _walk(folder: str, where: str, prefix: str = "") -> Iterator[str]:
         entries = list(found)
     for entry in entries:
         name = entry.name.lower()
-        if name.startswith(".") or name in _STRAY_NAMES:
+        if name.startswith(".") or name in _STRAY_FOLDERS:
             continue
         if entry.is_dir():
             yield from _walk(entry.path, where, f"{prefix}{entry.name}/")
-        elif not name.endswith(_STRAY_SUFFIXES):
+        elif name not in _STRAY_FILES and not name.endswith(_STRAY_SUFFIXES):
             yield prefix + entry.name
