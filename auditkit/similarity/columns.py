@@ -4,7 +4,7 @@ Each column adds to the squared distance between two rows. Another category adds
 against a missing one, or a gap of about two standard deviations between numbers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -23,46 +23,42 @@ _VALUES_FOR_A_SCALE = 100_000
 class ColumnSpace:
     """The model's input columns, on scales taken from the training data if there is any.
 
-    `weights` multiply what each column adds to the squared distance; a column of weight 0 is left
-    out.
+    `further` holds data sets to place besides the subject's own.
     """
 
-    def __init__(self, subject: Subject, weights: Mapping[str, float] | None = None) -> None:
+    def __init__(self, subject: Subject, further: Sequence[Dataset] = ()) -> None:
         frames = {
-            split: data.inputs.frame
-            for split, data in subject.splits.items()
+            data.split: data.inputs.frame
+            for data in (*subject.splits.values(), *further)
             if isinstance(data.inputs, Rows)
         }
         expected = subject.model.columns or {}
         self.description = "the columns that the model reads"
-        self._columns: list[_Numbers | _Categories] = []
-        names = [name for name in frames["test"] if weights is None or weights[name] > 0]
-        for name in names:
+        self.columns: dict[str, Numbers | Categories] = {}
+        for name in frames["test"]:
             cells = {split: frame[name] for split, frame in frames.items()}
             unordered = name in expected and expected[name].categories is not None
             is_number = not unordered and all(c.dtype.kind in "iufmM" for c in cells.values())
-            scale = 1.0 if weights is None else float(np.sqrt(weights[name]))
-            self._columns.append((_Numbers if is_number else _Categories)(cells, scale))
-        edges = [0, *accumulate(column.width for column in self._columns)]
-        self.slices = {
-            name: slice(*ends) for name, ends in zip(names, pairwise(edges), strict=True)
-        }
-        """Where each column lies within a point."""
-        self._width = max(edges[-1], 1)
+            self.columns[name] = Numbers(cells) if is_number else Categories(cells)
 
     def points(self, data: Dataset, rows: Indices) -> Tensor:
-        points = np.zeros((len(rows), self._width), np.float32)
-        for column, where in zip(self._columns, self.slices.values(), strict=True):
-            column.fill(points[:, where], data.split, rows)
-        return torch.from_numpy(points)
+        return torch.from_numpy(place(list(self.columns.values()), data.split, rows))
 
 
-class _Numbers:
+def place(columns: "Sequence[Numbers | Categories]", split: str, rows: Indices) -> Floats:
+    """These columns' coordinates, side by side in float32."""
+    edges = [0, *accumulate(column.width for column in columns)]
+    points = np.zeros((len(rows), max(edges[-1], 1)), np.float32)
+    for column, (start, stop) in zip(columns, pairwise(edges), strict=True):
+        column.fill(points[:, start:stop], split, rows)
+    return points
+
+
+class Numbers:
     """Standardised, then squeezed by asinh so that one wild value cannot decide a distance."""
 
-    def __init__(self, cells: Mapping[str, pd.Series], scale: float) -> None:
+    def __init__(self, cells: Mapping[str, pd.Series]) -> None:
         self.values = {split: _as_numbers(column) for split, column in cells.items()}
-        self.scale = scale
         reference = next(iter(self.values.values()))
         known = reference[np.isfinite(reference)] if np.isfinite(reference).any() else np.zeros(1)
         known = np.sort(known)[:: -(-len(known) // _VALUES_FOR_A_SCALE)].astype(np.float64)
@@ -77,14 +73,14 @@ class _Numbers:
         if self.width == 2:
             missing = ~np.isfinite(values)
             values[missing] = 0
-            points[:, 1] = missing * self.scale
-        points[:, 0] = values * (self.scale / 2)
+            points[:, 1] = missing
+        points[:, 0] = values / 2
 
 
-class _Categories:
+class Categories:
     """One code a value, with "missing" a value like any other."""
 
-    def __init__(self, cells: Mapping[str, pd.Series], scale: float) -> None:
+    def __init__(self, cells: Mapping[str, pd.Series]) -> None:
         levels, values = pd.factorize(pd.concat(cells.values()), use_na_sentinel=False)
         levels = levels.astype(np.min_scalar_type(len(values)))
         ends = np.cumsum([len(column) for column in cells.values()])
@@ -92,8 +88,10 @@ class _Categories:
         counts = np.bincount(next(iter(self.levels.values())), minlength=len(values))
         # Ties go by spelling, so that a value's code does not depend on the order of the rows.
         commonest_first = np.lexsort((np.array(list(map(str, values)), dtype=object), -counts))
-        self.codes = (scale * _codes(len(values))[commonest_first.argsort()]).astype(np.float32)
+        self.codes = _codes(len(values))[commonest_first.argsort()].astype(np.float32)
         self.width = self.codes.shape[1]
+        self.exact = len(values) <= _WIDEST_CODE
+        """Whether any two values lie exactly 1 apart. If not, `levels` tells them apart exactly."""
 
     def fill(self, points: Floats, split: str, rows: Indices) -> None:
         points[:] = self.codes.take(self.levels[split][rows], axis=0)

@@ -1,6 +1,6 @@
 """Cases as points, where a short Euclidean distance means that two cases are alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -48,14 +48,17 @@ class EmbeddingSpace:
         return torch.from_numpy(chosen.toarray() if sparse.issparse(chosen) else chosen)
 
 
-def choose_space(context: Context[Any], name: SpaceName = "auto") -> Space:
+def choose_space(
+    context: Context[Any], name: SpaceName = "auto", further: Sequence[Dataset] = ()
+) -> Space:
     """By default a table's columns, and the model's embedding for images and text."""
     subject = context.subject
     if name == "columns" and subject.kind != "table":
         raise NotApplicable("It is set to compare cases by their columns, which needs a table.")
     if name != "embedding" and subject.kind == "table":
-        return ColumnSpace(subject)
-    embeddings = {split: context.outputs(data).embeddings for split, data in subject.splits.items()}
+        return ColumnSpace(subject, further)
+    datasets = (*subject.splits.values(), *further)
+    embeddings = {data.split: context.outputs(data).embeddings for data in datasets}
     if any(embedding is None for embedding in embeddings.values()):
         raise NotApplicable(
             "It needs the model's own representation of a case, and this model exposes none."

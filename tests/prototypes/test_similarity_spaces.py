@@ -20,9 +20,9 @@ def subject_of(columns, test=None, model=None):
     return audit_with("prototypes", model, train, test).subject
 
 
-def squared_distances(subject, split="train", weights=None):
+def squared_distances(subject, split="train"):
     data = subject.splits[split]
-    points = ColumnSpace(subject, weights).points(data, np.arange(len(data)))
+    points = ColumnSpace(subject).points(data, np.arange(len(data)))
     return squareform(pdist(points.numpy(), "sqeuclidean"))
 
 
@@ -36,8 +36,6 @@ def test_distances_by_hand():
     )
     gap = (np.arcsinh(2) / 2) ** 2  # 10 and 30 are two standard deviations apart
     assert squared_distances(subject)[1] == pytest.approx([gap, 0, gap + 1, 2, 1])
-    weights = {"amount": 0, "job": 4, "owner": 0.25}
-    assert squared_distances(subject, weights=weights)[1] == pytest.approx([0, 0, 4, 4.25, 0])
 
 
 def test_units_and_origins_do_not_matter():

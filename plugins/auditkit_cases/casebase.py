@@ -1,0 +1,183 @@
+"""Every case that may serve as a precedent, and the search among them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from auditkit.plugin import Context, Dataset, Floats, Indices, batches, on_all_cores
+from auditkit_cases.copies import Marks, mark_cases, picture_marks
+from auditkit_cases.library import Entry
+from auditkit_cases.rulings import Rulings, gather_rulings
+from auditkit_cases.settings import CaseSettings
+from auditkit_cases.views import Features, View, choose_view
+
+_SHARD = 8_192
+_GROUP = 16
+_SPARE = 5
+"""Further candidates, so that rounding in the fast scores cannot cost a true precedent."""
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    positions: Indices
+    """``[queries, precedents]`` in the case base, nearest first."""
+    distances: Floats
+    """Infinite where the case base ran out of precedents."""
+
+    @property
+    def exists(self) -> "np.typing.NDArray[np.bool_]":
+        return np.isfinite(self.distances)
+
+
+@dataclass(frozen=True, eq=False)
+class CaseBase:
+    """Shuffled, so that ties do not favour whichever outcome the data lists first."""
+
+    datasets: list[Dataset]
+    """The recorded cases first, then wherever reviewed ones come from."""
+    sources: Indices
+    rows: Indices
+    outcomes: Indices
+    """As recorded, unless a reviewer ruled otherwise."""
+    view: View
+    rulings: Rulings
+    marks: Marks
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def locate(self, position: int) -> tuple[Dataset, int]:
+        return self.datasets[self.sources[position]], int(self.rows[position])
+
+    def ruling(self, position: int) -> Entry | None:
+        data, row = self.locate(position)
+        return self.rulings.by_case.get((data.split, row))
+
+    def collect(self, positions: Indices, read: Any) -> Features:
+        """`read(data, rows)` for these precedents, from whichever data set each is in."""
+        flat = positions.ravel()
+        sources = self.sources[flat]
+        parts = [
+            read(self.datasets[source], self.rows[flat[sources == source]])
+            for source in np.unique(sources)
+        ]
+        joined = parts[0]
+        if len(parts) > 1:
+            joined = np.concatenate(parts)[np.argsort(sources, kind="stable").argsort()]
+        return np.reshape(joined, (*positions.shape, -1))
+
+
+def build_case_base(context: Context[CaseSettings]) -> CaseBase:
+    subject, rulings = context.subject, gather_rulings(context)
+    further = [] if rulings.outside is None else [rulings.outside]
+    datasets = [*subject.splits.values(), *further]
+    rng = context.rng("case base")
+    cases = np.zeros((0, 3), int)
+    for source, data in enumerate(datasets):
+        ruled = {row: e for (split, row), e in rulings.by_case.items() if split == data.split}
+        outcomes = data.labels.astype(int)
+        outcomes[list(ruled)] = [
+            subject.task.classes.index(e.review.outcome) for e in ruled.values()
+        ]
+        included = np.zeros(len(data), bool)
+        included[list(ruled)] = True
+        if source == 0:
+            included[rng.permutation(len(data))[: context.settings.most_cases]] = True
+        rows = np.flatnonzero(included)
+        cases = np.vstack(
+            [cases, np.column_stack([np.full(len(rows), source), rows, outcomes[rows]])]
+        )
+    sources, rows, outcomes = cases[rng.permutation(len(cases))].T
+    view = choose_view(context, np.sort(rows[sources == 0]), further)
+    return CaseBase(datasets, sources, rows, outcomes, view, rulings, mark_cases(datasets))
+
+
+def retrieve(
+    context: Context[CaseSettings],
+    data: Dataset,
+    rows: Indices,
+    count: int,
+    outcome: int | None = None,
+) -> Found:
+    """The nearest precedents of some cases; if `outcome` is given, only those that had it."""
+    base = context.shared(build_case_base)
+    among = np.arange(len(base)) if outcome is None else np.flatnonzero(base.outcomes == outcome)
+    if not len(among):
+        return Found(np.zeros((len(rows), 1), int), np.full((len(rows), 1), np.inf))
+    marks = base.marks.by_split
+    if context.subject.kind == "image":
+        marks = {
+            other.split: np.column_stack(
+                [marks[other.split], picture_marks(context, other, data, rows)]
+            )
+            for other in base.datasets
+        }
+    queries = base.view.features(data, rows)
+    shards = [
+        (shard, base.collect(shard, lambda other, rows: marks[other.split][rows]))
+        for shard in batches(among, _SHARD)
+    ]
+    search = partial(_search, base, queries, marks[data.split][rows], count + _SPARE)
+    with threadpool_limits(1, "blas"):  # the tiles already fill the cores
+        best = context.map(search, shards, "Retrieving precedents")
+    scores, positions = (np.hstack(parts) for parts in zip(*best, strict=True))
+    order = np.argsort(scores, axis=1, kind="stable")[:, : count + _SPARE]
+    scores, positions = (np.take_along_axis(part, order, 1) for part in (scores, positions))
+    distances = np.concatenate(
+        [
+            base.view.distances(queries[at, None], base.collect(positions[at], base.view.features))
+            for at in batches(len(rows), max(_SHARD // positions.shape[1], 1))
+        ]
+    )
+    distances[scores == np.inf] = np.inf
+    order = np.lexsort((positions, distances))[:, :count]
+    return Found(*(np.take_along_axis(part, order, 1) for part in (positions, distances)))
+
+
+def _search(
+    base: CaseBase, queries: Features, marks: Indices, count: int, shard: tuple[Indices, Indices]
+) -> tuple[Floats, Indices]:
+    """One shard's best scores for each query, and whose they are."""
+    positions, their_marks = shard
+    real = len(positions)
+    positions = np.resize(positions, real + -real % _GROUP)
+    prepared = base.view.prepare(base.collect(positions, base.view.features))
+    kinds = [
+        (own, theirs, np.flatnonzero(np.isin(theirs, own[own != 0])))
+        for own, theirs in zip(marks.T, their_marks.T, strict=True)
+    ]
+
+    def search_tile(tile: Indices) -> tuple[Floats, Indices]:
+        scores = base.view.scores(queries[tile], prepared)
+        scores[:, real:] = np.inf
+        for own, theirs, suspects in kinds:
+            query, suspect = np.nonzero(own[tile, None] == theirs[suspects])
+            scores[query, suspects[suspect]] = np.inf
+        columns = _least(scores, count)
+        return np.take_along_axis(scores, columns, 1), positions[columns]
+
+    tiles = on_all_cores(search_tile, batches(len(queries), base.view.tile))
+    return np.concatenate([tile[0] for tile in tiles]), np.concatenate([tile[1] for tile in tiles])
+
+
+def _least(scores: Floats, count: int) -> Indices:
+    """A row's `count` least scores lie in the `count` groups of columns with the least minima."""
+    groups = scores.shape[1] // _GROUP
+    minima = scores.reshape(len(scores), _GROUP, groups).min(axis=1)
+    best = np.argpartition(minima, min(count, groups) - 1, axis=1)[:, :count]
+    columns = (best[:, :, None] + groups * np.arange(_GROUP)).reshape(len(scores), -1)
+    candidates = np.take_along_axis(scores, columns, 1)
+    least = np.argpartition(candidates, min(count, columns.shape[1]) - 1, axis=1)[:, :count]
+    return np.take_along_axis(columns, least, 1)
+
+
+def reuse(context: Context[CaseSettings], found: Found) -> Indices:
+    """The precedents' vote, under the model's own decision rule. The nearest breaks a tie."""
+    base, task = context.shared(build_case_base), context.subject.task
+    weights = found.exists * (1 + 1e-6 * 0.5 ** np.arange(found.positions.shape[1]))
+    votes = np.zeros((len(weights), len(task.classes)))
+    np.add.at(votes, (np.arange(len(votes))[:, None], base.outcomes[found.positions]), weights)
+    return task.decide(votes / np.maximum(found.exists.sum(axis=1, keepdims=True), 1))

@@ -1,0 +1,94 @@
+"""Recognise a case among its own would-be precedents: by its person, its id or its content."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.util import hash_array, hash_pandas_object
+
+from auditkit import kernels
+from auditkit.plugin import Context, Dataset, Indices, Rows, Texts, batches
+from auditkit.similarity import choose_space
+from auditkit_cases.content import pixel_digest
+
+_SHARD = 8_192
+_PICTURES_AT_ONCE = 16
+_ROUNDING = 1e-4
+"""The most that batching moves an embedding, as a share of its squared length."""
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """By split, ``[cases, marks]``. Two cases that share a mark other than 0 are kept apart."""
+
+    by_split: dict[str, Indices]
+    by_content: bool
+    """Whether equal inputs are taken to mean the same case."""
+
+
+def mark_cases(datasets: Sequence[Dataset]) -> Marks:
+    """The first data set holds the recorded precedents. Pictures get no mark for their content."""
+    marks: dict[str, list[Indices]] = {}
+    contents = [_content_marks(data) for data in datasets]
+    # Where a table is so coarse that most rows have a twin, equal rows are different cases.
+    coarse = isinstance(datasets[0].inputs, Rows) and (
+        pd.Series(contents[0]).duplicated(keep=False).mean() > 0.5
+    )
+    start = 1
+    for data, content in zip(datasets, contents, strict=True):
+        own = marks[data.split] = [start + np.arange(len(data))]
+        start += len(data)
+        if data.people is not None:
+            own.append(data.people + 1)
+        if data.ids is not None:
+            ids = pd.Series(data.ids, dtype="str").str.strip().fillna("")
+            own.append(np.where(ids == "", 0, _hashed(ids)))
+        own.append(content * (not coarse))
+    return Marks({split: np.column_stack(own) for split, own in marks.items()}, not coarse)
+
+
+def picture_marks(context: Context[Any], data: Dataset, probes: Dataset, rows: Indices) -> Indices:
+    """A mark for the content of each picture in `data` that may be one of the probes; else 0."""
+    digests = picture_digests(context, data, probes, rows)
+    marks = np.zeros(len(data), np.int64)
+    marks[list(digests)] = _hashed(pd.Series(list(digests.values()), dtype="str"))
+    return marks
+
+
+def picture_digests(
+    context: Context[Any], data: Dataset, probes: Dataset, rows: Indices | None = None
+) -> dict[int, str]:
+    """Equal pictures have equal embeddings, so only those that come close need decoding."""
+    space = choose_space(context, "embedding", [data, probes])
+    wanted = space.points(probes, np.arange(len(probes)) if rows is None else rows)[None]
+    close = []
+    for shard in batches(len(data), _SHARD):
+        points = space.points(data, shard)
+        distances = kernels.min_distances(wanted, points)[0][0]
+        close.append(shard[(distances <= _ROUNDING * points.square().sum(1)).numpy()])
+    return {
+        int(row): pixel_digest(picture)
+        for few in batches(np.concatenate(close), _PICTURES_AT_ONCE)
+        for row, picture in zip(few, data.inputs.take(few), strict=True)
+    }
+
+
+def _content_marks(data: Dataset) -> Indices:
+    if isinstance(data.inputs, Texts):
+        return _hashed(pd.Series(data.inputs.texts, dtype="str"))
+    marks = np.zeros(len(data), np.int64)
+    if isinstance(data.inputs, Rows):
+        for _, column in data.inputs.frame.items():
+            # A gap turns one split's whole numbers into floats, which hash differently.
+            alike = column.astype("float64") if column.dtype.kind in "biuf" else column
+            marks = marks * 1_000_003 + hash_pandas_object(alike, index=False).to_numpy().view(
+                np.int64
+            )
+    return marks
+
+
+def _hashed(texts: pd.Series) -> Indices:
+    marks: Indices = hash_array(texts.to_numpy(object), categorize=False).view(np.int64)
+    return marks

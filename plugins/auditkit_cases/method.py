@@ -1,0 +1,287 @@
+"""The `cases` method: retrieve precedents for the test cases, and compare them with the model."""
+
+import numpy as np
+
+from auditkit import stats, wording
+from auditkit.plugin import (
+    Bar,
+    Bars,
+    Check,
+    Context,
+    Dataset,
+    Estimate,
+    Example,
+    Exhibit,
+    Explanation,
+    Finding,
+    Floats,
+    Gallery,
+    Indices,
+    Method,
+    Metric,
+    NotApplicable,
+    Result,
+    Shelf,
+    Table,
+)
+from auditkit_cases import library
+from auditkit_cases.casebase import CaseBase, Found, build_case_base, retrieve, reuse
+from auditkit_cases.explanation import Presenter, explain_case
+from auditkit_cases.settings import CaseSettings, library_path
+
+_LEAST_CORRELATION = 0.3
+_LEAST_FOR_A_SHARE = 10
+_LEAST_PRECEDENTS_TO_CONTRADICT = 3
+_CONTRADICTIONS_LISTED = 100
+_CONTRADICTIONS_SHOWN = 3
+
+
+class Cases(Method[CaseSettings]):
+    name = "cases"
+    title = "Precedents"
+    question = "Does the model decide cases as the most similar past cases turned out?"
+    family = "cases"
+    settings = CaseSettings
+    metrics = (
+        "agreement",
+        "chance_agreement",
+        "precedent_accuracy",
+        "model_accuracy",
+        "contradicted_share",
+        "reviewed_cases",
+        "revised_outcomes",
+    )
+
+    def validate(self, context: Context[CaseSettings]) -> None:
+        if "library" in context.settings.model_fields_set:
+            context.path(context.settings.library, "library")  # a typo must not lose the reviews
+        library.read(library_path(context))
+
+    def run(self, context: Context[CaseSettings]) -> Result:
+        test, settings = context.test, context.settings
+        base = context.shared(build_case_base)
+        sampled = np.sort(context.rng("sample").permutation(len(test))[: settings.sample])
+        found = retrieve(context, test, sampled, settings.precedents)
+        if not (served := found.exists[:, 0]).any():
+            raise NotApplicable("No test case has a precedent but itself and its own person.")
+        rows, found = sampled[served], Found(found.positions[served], found.distances[served])
+        people = None if test.people is None else test.people[rows]
+        probabilities = context.outputs(test).probabilities[rows]
+        decisions, reused = context.subject.task.decide(probabilities), reuse(context, found)
+        outcomes, counts = base.outcomes[found.positions], found.exists.sum(axis=1)
+        backing = (found.exists & (outcomes == decisions[:, None])).sum(axis=1)
+        unanimous = (~found.exists | (outcomes == outcomes[:, :1])).all(axis=1)
+        enough = counts >= min(settings.precedents, _LEAST_PRECEDENTS_TO_CONTRADICT)
+        contradicted = unanimous & enough & (backing == 0)
+        right = decisions == test.labels[rows]
+
+        def share(hits: stats.Flags, label: str) -> Metric:
+            more_would_help = len(test) if len(sampled) == len(test) else None
+            estimate = stats.share(hits, people).model_dump()
+            return Metric(**estimate, label=label, sample_size=more_would_help)
+
+        classes = len(context.subject.task.classes)
+        mixes = [np.bincount(side, minlength=classes) / len(rows) for side in (decisions, reused)]
+        metrics = {
+            "agreement": share(decisions == reused, "Decisions that agree with precedent"),
+            "chance_agreement": Metric(
+                value=mixes[0] @ mixes[1], label="Agreement by chance alone"
+            ),
+            "precedent_accuracy": share(
+                reused == test.labels[rows], "Accuracy of following precedent"
+            ),
+            "model_accuracy": share(right, "Accuracy of the model on the same cases"),
+            "contradicted_share": share(contradicted, "Decisions against every precedent"),
+            **_library_metrics(base),
+        }
+        exhibits = _accuracy_by_backing(right, backing / counts, people)
+        findings, shown = [], Presenter(context)
+        if contradicted.any():
+            confidence = context.subject.task.confidence(probabilities)
+            at = np.flatnonzero(contradicted)[np.argsort(-confidence[contradicted], kind="stable")]
+            findings.append(_finding([test.case(row) for row in rows[at]], len(rows)))
+            exhibits += _contradictions(shown, rows[at], found, at, decisions[at])
+        return Result(
+            answer=_answer(context, base, metrics, len(rows)),
+            metrics=metrics,
+            findings=findings,
+            checks=[_check_view(context, base, found, probabilities)],
+            exhibits=exhibits,
+            pictures=shown.pictures,
+            limits=_limits(context, base, len(sampled)),
+            procedure=_procedure(context, base, len(sampled), len(rows)),
+            inputs={"case library": base.rulings.digest} if base.rulings.digest else {},
+        )
+
+    def explain(self, context: Context[CaseSettings], case: str, versus: int) -> Explanation:
+        return explain_case(context, case, versus)
+
+
+def _check_view(
+    context: Context[CaseSettings], base: CaseBase, found: Found, probabilities: Floats
+) -> Check:
+    """Labels play no part in this, so neither a hard task nor a poor model can fail it."""
+    theirs = base.collect(found.positions, lambda d, rows: context.outputs(d).probabilities[rows])
+    theirs = (theirs * found.exists[..., None]).sum(axis=1) / found.exists.sum(axis=1)[:, None]
+    if np.ptp(np.vstack([probabilities, theirs]), axis=0).max() < 1e-9:
+        message = "The model gives the test cases and their precedents all the same probabilities."
+        return Check(name="alike_to_the_model", passed=True, message=message)
+    own, theirs = (side - side.mean(axis=0) for side in (probabilities, theirs))
+    scale = np.linalg.norm(own) * np.linalg.norm(theirs)
+    correlation = float((own * theirs).sum() / scale) if scale else 0.0
+    limit = max(_LEAST_CORRELATION, 2 / len(own) ** 0.5)
+    return Check(
+        name="alike_to_the_model",
+        passed=correlation >= limit,
+        value=correlation,
+        limit=limit,
+        message="Precedents must be alike in the model's eyes. Its probabilities for a case and "
+        f"for that case's precedents correlate at {wording.number(correlation, 2)}, where random "
+        f"precedents would give 0. At least {wording.number(limit, 2)} is required"
+        + (", which takes more test cases." if limit >= 1 else "."),
+    )
+
+
+def _library_metrics(base: CaseBase) -> dict[str, Metric]:
+    reviews = [entry.review for entry in base.rulings.by_case.values()]
+    revised = sum(review.outcome != review.recorded for review in reviews)
+    labels = ("Reviewed cases among the precedents", "Of those, with a revised outcome")
+    return {
+        name: Metric(value=value, label=label if reviews else None)
+        for name, value, label in zip(
+            ("reviewed_cases", "revised_outcomes"), (len(reviews), revised), labels, strict=True
+        )
+    }
+
+
+def _accuracy_by_backing(
+    right: stats.Flags, backing: Floats, people: Indices | None
+) -> list[Exhibit]:
+    bands = {
+        "All precedents": backing == 1,
+        "Most": (backing > 0.5) & (backing < 1),
+        "Some": (backing > 0) & (backing <= 0.5),
+        "None": backing == 0,
+    }
+    bars = [
+        Bar(
+            label=f"{name} ({wording.count(int(band.sum()), 'case')})",
+            **stats.share(right[band], None if people is None else people[band]).model_dump(),
+        )
+        for name, band in bands.items()
+        if band.sum() >= _LEAST_FOR_A_SHARE
+    ]
+    exhibit = Bars(
+        title="How often the model is right, by how many precedents back it",
+        caption="If accuracy falls as the backing does, decisions that go against precedent "
+        f"deserve a second look. A group of fewer than {_LEAST_FOR_A_SHARE} cases is left out.",
+        axis="Share of right decisions",
+        bars=bars,
+    )
+    return [exhibit] if bars else []
+
+
+def _finding(cases: list[str], looked_up: int) -> Finding:
+    return Finding(
+        code="cases.contradicts_precedent",
+        severity="info",
+        message=f"In {len(cases):,} of {wording.count(looked_up, 'test case')}, the nearest "
+        "precedents all had one outcome and the model decided on another.",
+        action="Have an expert compare these cases with their precedents. Where a precedent's "
+        "outcome is wrong, correct it with “auditkit cases revise”.",
+        cases=cases[:_CONTRADICTIONS_LISTED],
+    )
+
+
+def _contradictions(
+    shown: Presenter, rows: Indices, found: Found, queries: Indices, decisions: Indices
+) -> list[Exhibit]:
+    test, shelves = shown.subject.test, []
+    listed: list[list[str | int | float | Estimate | None]] = []
+    for row, query, decision in zip(rows, queries, decisions, strict=True):
+        positions = found.positions[query][found.exists[query]].tolist()
+        decided, outcome = shown.subject.class_name(decision), shown.outcome(positions[0])
+        listed.append([test.case(row), decided, outcome, ", ".join(map(shown.name, positions))])
+        if len(shelves) < _CONTRADICTIONS_SHOWN:
+            nearest = list(zip(positions[:3], found.distances[query].tolist(), strict=False))
+            examples = [Example(case=test.case(row), note="The case"), *shown.examples(nearest)]
+            title = f"Decided “{decided}”, although its precedents were “{outcome}”"
+            shelves.append(Shelf(title=title, examples=examples))
+    return [
+        Gallery(
+            title="The most confident decisions against every precedent",
+            caption="Each case is followed by its nearest precedents.",
+            shelves=shelves,
+        ),
+        Table(
+            title="All decisions against every precedent",
+            caption="The most confident first.",
+            personal=True,
+            detail=True,
+            export="contradictions",
+            columns=["Case", "Decision", "Precedents' outcome", "Precedents"],
+            rows=listed,
+        ),
+    ]
+
+
+def _answer(
+    context: Context[CaseSettings], base: CaseBase, metrics: dict[str, Metric], cases: int
+) -> str:
+    agreement, chance, ours, theirs = (
+        f"{metrics[name].value:.1%}"
+        for name in ("agreement", "chance_agreement", "model_accuracy", "precedent_accuracy")
+    )
+    sentences = [
+        f"The model agrees with the nearest precedents on {agreement} of "
+        f"{wording.count(cases, 'test case')}; chance alone would give {chance}.",
+        f"The model is right on {ours} of these cases, and following precedent on {theirs}.",
+    ]
+    if context.subject.train is None:
+        sentences.append("No training data was given, so the precedents are other test cases.")
+    if unused := len(base.rulings.unused):
+        sentences.append(
+            f"{wording.count(unused, 'entry', 'entries')} of the case library could not be used "
+            "with this model and data."
+        )
+    return " ".join(sentences)
+
+
+def _limits(context: Context[CaseSettings], base: CaseBase, sampled: int) -> list[str]:
+    limits = [
+        "A precedent is a case that the model sees as similar. The model does not consult it.",
+        "Agreement is no sign of a sound model: past outcomes can be wrong or unfair.",
+    ]
+    if context.test.people is None:
+        limits.append(
+            "No column says whose case is whose, so a precedent may be the same person's."
+        )
+    if sampled < len(context.test):
+        limits.append("Only a sample was looked up; other test cases may go against precedent too.")
+    if base.rulings.by_case:
+        limits.append(
+            "Reviews change precedents only: accuracy uses the recorded labels. The reviewers' "
+            "names are as they typed them."
+        )
+    return limits
+
+
+def _procedure(
+    context: Context[CaseSettings], base: CaseBase, sampled: int, served: int
+) -> dict[str, str]:
+    def part(used: int, data: Dataset) -> str:
+        kind = "training case" if data.split == "train" else "test case"
+        whole = wording.count(len(data), kind)
+        return f"All {whole}" if used >= len(data) else f"A random {used:,} of {whole}"
+
+    unserved = f"; {sampled - served:,} had no precedent and are left out" * (served < sampled)
+    copies = ", one with equal inputs" if base.marks.by_content else ""
+    return {
+        "Compared by": base.view.description,
+        "Looked up": part(sampled, context.test) + unserved,
+        "Searched": part(context.settings.most_cases, base.datasets[0])
+        + (", and every reviewed case" if base.rulings.by_case else ""),
+        "Never a precedent": f"The case itself{copies}, or one with the same id or person",
+        "Reuse": f"A vote of the nearest {context.settings.precedents}, under the model's own "
+        "decision rule",
+    }

@@ -1,0 +1,170 @@
+"""How alike two cases are to the model: by embedding, by shared leaves, or by weighted columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from auditkit import wording
+from auditkit.plugin import Context, Dataset, Floats, Indices, Model, NotApplicable, batches
+from auditkit.similarity import Categories, ColumnSpace, Space, choose_space, place
+from auditkit_cases.sensitivity import column_weights
+from auditkit_cases.settings import CaseSettings
+
+Features = NDArray[Any]
+"""One row a case, in a form that only its view reads."""
+
+_CASES_FOR_A_CENTRE = 256
+
+
+class View(ABC):
+    description: str
+    """Completes "Cases are compared by …"."""
+    tile = 128
+    """How many queries to score at once."""
+
+    @abstractmethod
+    def features(self, data: Dataset, rows: Indices) -> Features: ...
+
+    @abstractmethod
+    def prepare(self, precedents: Features) -> Any:
+        """Lay out a shard of precedents for `scores`."""
+
+    @abstractmethod
+    def scores(self, queries: Features, prepared: Any) -> Floats:
+        """``[queries, precedents]`` in float32, which rank as `distances` do but for rounding."""
+
+    @abstractmethod
+    def distances(self, queries: Features, precedents: Features) -> Floats:
+        """Between the cases in equal positions."""
+
+    def closeness(self, distance: float) -> str:
+        return f"distance {wording.number(distance, 2)}"
+
+
+class PointView(View):
+    """Euclidean distance. The last features may be categories, which are equal or cost a weight."""
+
+    mismatch_costs: Floats = np.zeros(0, np.float32)
+
+    def prepare(self, precedents: Features) -> Any:
+        points, levels = self._parts(precedents)
+        half_norms = np.einsum("ij,ij->i", points, points) / 2
+        return np.column_stack([points, half_norms]), levels.T.copy()
+
+    def scores(self, queries: Features, prepared: Any) -> Floats:
+        (points, levels), (others, other_levels) = self._parts(queries), prepared
+        scores: Floats = np.column_stack([-points, np.ones(len(points), np.float32)]) @ others.T
+        for own, theirs, cost in zip(levels.T, other_levels, self.mismatch_costs, strict=True):
+            scores += (own[:, None] != theirs) * (cost / 2)
+        return scores
+
+    def distances(self, queries: Features, precedents: Features) -> Floats:
+        points, levels = self._parts(queries - precedents)
+        squared = np.square(points).sum(axis=-1, dtype=np.float64)
+        distances: Floats = np.sqrt(squared + (levels != 0) @ self.mismatch_costs)
+        return distances
+
+    def _parts(self, features: Features) -> tuple[Features, Features]:
+        width = features.shape[-1] - len(self.mismatch_costs)
+        return features[..., :width], features[..., width:]
+
+
+class EmbeddingView(PointView):
+    def __init__(self, space: Space, base: Dataset) -> None:
+        self._space, self.description = space, space.description
+        # Far from the origin, the product in `scores` would lose the differences to rounding.
+        rows = np.linspace(0, len(base) - 1, _CASES_FOR_A_CENTRE).astype(int)
+        self._centre = np.median(space.points(base, rows).numpy(), axis=0)
+
+    def features(self, data: Dataset, rows: Indices) -> Features:
+        features: Features = self._space.points(data, rows).numpy() - self._centre
+        return features
+
+
+class ColumnView(PointView):
+    description = "their columns, each weighted by how much it moves the model's output"
+
+    def __init__(self, space: ColumnSpace, weights: dict[str, float]) -> None:
+        many = {n: c for n, c in space.columns.items() if isinstance(c, Categories) and not c.exact}
+        plain = {name: column for name, column in space.columns.items() if name not in many}
+        self._many, self._plain = list(many.values()), list(plain.values())
+        self.mismatch_costs = np.array([weights[name] for name in many], np.float32)
+        scales = [weights[name] ** 0.5 for name, c in plain.items() for _ in range(c.width)]
+        self._scales = np.array(scales or [0], np.float32)
+
+    def features(self, data: Dataset, rows: Indices) -> Features:
+        points = place(self._plain, data.split, rows) * self._scales
+        levels = [column.levels[data.split][rows, None] for column in self._many]
+        return np.hstack([points, *levels], dtype=np.float32)
+
+
+class LeafView(View):
+    """The share of the trees in which two cases land in different leaves."""
+
+    description = "the share of the model's trees in which they reach the same leaf"
+    tile = 32
+
+    def __init__(self, context: Context[CaseSettings], base: Dataset, rows: Indices) -> None:
+        """The leaves of these sorted rows are kept, because every search needs them."""
+        self._model, self._split, self._rows = context.subject.model, base.split, rows
+        shards = batches(rows, self._model.batch_size)
+        walk = partial(_leaves, self._model, base)
+        self._kept = np.concatenate(context.map(walk, shards, "Finding each case's leaves"))
+
+    def features(self, data: Dataset, rows: Indices) -> Features:
+        places = np.searchsorted(self._rows, rows).clip(max=len(self._rows) - 1)
+        if data.split == self._split and (self._rows[places] == rows).all():
+            return self._kept.take(places, axis=0)
+        return _leaves(self._model, data, rows)
+
+    def prepare(self, precedents: Features) -> Any:
+        return precedents.T.copy()
+
+    def scores(self, queries: Features, prepared: Any) -> Floats:
+        apart = np.empty((len(queries), prepared.shape[1]), bool)
+        scores = np.zeros(apart.shape, np.float32)
+        for trees in batches(len(prepared), 255):  # as many as one byte can count
+            counts = np.zeros(apart.shape, np.uint8)
+            for tree in trees:
+                counts += np.not_equal(prepared[tree], queries[:, tree, None], apart).view(np.uint8)
+            scores += counts
+        return scores
+
+    def distances(self, queries: Features, precedents: Features) -> Floats:
+        distances: Floats = (queries != precedents).mean(axis=-1)
+        return distances
+
+    def closeness(self, distance: float) -> str:
+        return f"same leaf in {1 - distance:.0%} of the trees"
+
+
+def _leaves(model: Model, data: Dataset, rows: Indices) -> Features:
+    assert model.trees is not None
+    leaves = model.trees.leaves(data.inputs.take(rows))
+    return leaves.astype(np.min_scalar_type(leaves.max()))
+
+
+def choose_view(
+    context: Context[CaseSettings], searched: Indices, further: Sequence[Dataset]
+) -> View:
+    """`searched` are the rows of the recorded cases that serve as precedents."""
+    subject, name = context.subject, context.settings.view
+    base, model = subject.train or context.test, subject.model
+    if name == "auto":
+        network = model.network
+        # Where a network has no hidden layer, its embedding is just its unweighted input.
+        deep = network is not None and model.head is not None and len(network.layers) > 1
+        name = "columns" if subject.kind == "table" and not deep else "embedding"
+        name = "leaves" if model.trees is not None else name
+    if name == "leaves":
+        if model.trees is None:
+            raise NotApplicable("It is set to compare cases by their leaves, which needs trees.")
+        return LeafView(context, base, searched)
+    space = choose_space(context, name, further)
+    if isinstance(space, ColumnSpace):
+        return ColumnView(space, column_weights(context, space, base))
+    return EmbeddingView(space, base)
