@@ -76,15 +76,15 @@ def main():
             "3,240 PNG scans, 28 × 28": (Path(scratch, "scans"), Preprocess(**IMAGENET)),
             "32 JPEG photos, 3000 × 2000": (Path(scratch, "camera"), PHOTOS),
         }
-        print(f"{'seconds':36} passes  auditkit  torchvision  with 2 workers")
+        print("| Seconds | Passes | auditkit | ImageFolder | With 2 workers |")
+        print("|---|---|---|---|---|")
         for name, (folder, steps) in workloads.items():
             for passes in (1, 2):
-                ours, seconds = timed(with_auditkit, folder, steps, passes)
-                peers = [timed(with_torchvision, folder, steps, passes, n) for n in (0, 2)]
-                assert all(torch.equal(ours, theirs) for theirs, _ in peers)
-                print(
-                    f"{name:36} {passes:6} {seconds:9.2f} {peers[0][1]:12.2f} {peers[1][1]:15.2f}"
-                )
+                runs = [timed(with_auditkit, folder, steps, passes)]
+                runs += [timed(with_torchvision, folder, steps, passes, n) for n in (0, 2)]
+                assert all(torch.equal(runs[0][0], inputs) for inputs, _ in runs[1:])
+                times = " | ".join(f"{seconds:.2f}" for _, seconds in runs)
+                print(f"| {name} | {passes} | {times} |")
 
 
 if __name__ == "__main__":

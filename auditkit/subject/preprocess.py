@@ -38,22 +38,26 @@ class ImageEncoder:
             )
         steps, (width, height) = self.preprocess, images[0].size
         planes = b"".join(self._planes(image) for image in images)
-        pixels = np.frombuffer(planes, np.uint8).reshape(len(images), steps.channels, height, width)
-        tensor = torch.from_numpy(pixels.astype(np.float32)).div_(255)
-        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (steps.mean, steps.std))
-        return tensor.sub_(mean).div_(std)
+        # In numpy: torch's threads would go on spinning, on the cores that the next resize needs.
+        values = np.divide(np.frombuffer(planes, np.uint8), np.float32(255), dtype=np.float32)
+        values = values.reshape(len(images), steps.channels, height, width)
+        values -= np.array(steps.mean, np.float32).reshape(-1, 1, 1)
+        values /= np.array(steps.std, np.float32).reshape(-1, 1, 1)
+        return torch.from_numpy(values)
 
-    def frame(self, image: Image.Image) -> Image.Image:
-        """Resize and crop one picture."""
+    def _frame(self, image: Image.Image) -> Image.Image:
         steps = self.preprocess
-        if steps.resize is not None:
-            size = _resized(image.size, steps.resize)
-            image = image.resize(size, Image.Resampling[steps.interpolation.upper()])
-        if steps.crop is not None:
-            height, width = _pair(steps.crop)
-            left, top = self._offset(image.width - width), self._offset(image.height - height)
-            image = image.crop((left, top, left + width, top + height))
-        return image
+        size = image.size if steps.resize is None else _resized(image.size, steps.resize)
+        height, width = size[::-1] if steps.crop is None else _pair(steps.crop)
+        left, top = self._offset(size[0] - width), self._offset(size[1] - height)
+        resampling = Image.Resampling[steps.interpolation.upper()]
+        if image.width > image.height and size[0] > width:
+            # Pillow resizes across, then down: the second pass can skip what is cropped anyway.
+            image = image.resize((size[0], image.height), resampling)
+            image = image.crop((left, 0, left + width, image.height))
+            size, left = (width, size[1]), 0
+        image = image.resize(size, resampling)
+        return image if steps.crop is None else image.crop((left, top, left + width, top + height))
 
     def describe(self) -> str:
         """The steps, for readers of the dossier."""
@@ -82,8 +86,8 @@ class ImageEncoder:
     def _framed(self, images: Sequence[Image.Image]) -> list[Image.Image]:
         images = [self._in_mode(image) for image in images]
         if self.preprocess.resize is None or _mean_area(images) < _PIXELS_WORTH_A_THREAD:
-            return [self.frame(image) for image in images]
-        return on_all_cores(self.frame, images)
+            return [self._frame(image) for image in images]
+        return on_all_cores(self._frame, images)
 
     def _in_mode(self, image: Image.Image) -> Image.Image:
         mode = "L" if self.preprocess.channels == 1 else "RGB"
