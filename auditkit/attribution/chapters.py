@@ -69,7 +69,7 @@ def chapter(study: Study) -> Result:
             "test cases at random",
             "parts": _describe_parts(study, examined),
             "model runs": f"at most {runs:,}",
-            "explained": f"each decision against its runner-up, in {unit}",
+            "explained": f"each decision against its runner-up ({unit})",
         },
     )
 

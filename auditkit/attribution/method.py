@@ -8,7 +8,7 @@ import numpy as np
 from auditkit.attribution import chapters, report
 from auditkit.attribution.forbidden import try_forbidden, validate_forbidden
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
-from auditkit.attribution.scores import Contrast, closest_contrasts
+from auditkit.attribution.scores import Contrast, closest_contrasts, drift_check
 from auditkit.attribution.solver import AttributionSettings, Fitter, TableSolver
 from auditkit.attribution.study import LEAST_CASES, Study
 from auditkit.attribution.tables import input_columns, sample_rows
@@ -91,10 +91,10 @@ class AttributionMethod(Method[AttributionSettings]):
             answer=report.importance_answer(sizes, shown),
             metrics=values.metrics | report.importance_metrics(sizes, shown, values.unit),
             exhibits=report.importance_exhibits(sizes, shown, values.unit, "column"),
-            checks=[*values.checks, *context.shared(self._table_randomisation)],
+            checks=[*values.checks, *context.shared(self._table_checks)],
             limits=_TABLE_LIMITS,
             procedure=values.procedure
-            | {"explained": f"each decision against its runner-up, in {values.unit}"},
+            | {"explained": f"each decision against its runner-up ({values.unit})"},
         )
 
     def _table_grounds(
@@ -109,19 +109,23 @@ class AttributionMethod(Method[AttributionSettings]):
             reasons=reasons,
             unit=values.unit,
             exhibits=[report.reason_bars(subject, case, reasons, contrast, values.unit, basis)],
-            checks=[*values.checks, *context.shared(self._table_randomisation)],
+            checks=[*values.checks, *context.shared(self._table_checks)],
         )
 
-    def _table_randomisation(self, context: AttributionContext) -> list[Check]:
-        if (network := context.subject.model.network) is None:
-            return []
-        solver, rng = context.shared(self.table_solver), context.rng("scramble")
+    def _table_checks(self, context: AttributionContext) -> list[Check]:
+        """The tests of the method on this model that hold for all cases alike."""
+        model, rng = context.subject.model, context.rng("scramble")
         rows = sample_rows(len(context.test), ROUNDS, rng)
         probabilities = context.outputs(context.test).probabilities[rows]
+        again = model.probabilities(context.test.inputs.take(np.append(rows, rows[0])))[:-1]
+        checks = [drift_check(float(np.abs(again - probabilities).max()))]
+        if (network := model.network) is None:
+            return checks
+        solver = context.shared(self.table_solver)
         contrasts = closest_contrasts(context.subject.task, probabilities).tolist()
 
         def attribute(model: Model, at: int) -> Floats:
             return solver.rough(model, int(rows[at]), tuple(contrasts[at]))
 
         originals = [attribute(network, at) for at in range(len(rows))]
-        return randomisation_checks(network, originals, attribute, rng)
+        return checks + randomisation_checks(network, originals, attribute, rng)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from auditkit import wording
 from auditkit.attribution.scores import Contrast
 from auditkit.evidence.annex import Reason
@@ -92,8 +90,8 @@ def _labels(subject: Subject, case: str, found: Sequence[Reason]) -> dict[str, s
     if subject.kind != "table":
         return {reason.about: reason.about for reason in found}
     data, row = subject.locate(case)
-    words, cells = subject.words, data.inputs.take(np.array([row]))
-    return {c: f"{words.column(c)}: {words.value(c, cells[c].iloc[0])}" for c in cells.columns}
+    words, columns = subject.words, [reason.about for reason in found]
+    return {c: f"{words.column(c)}: {words.value(c, data.table[c].iloc[row])}" for c in columns}
 
 
 def reason_summary(subject: Subject, found: Sequence[Reason], contrast: Contrast) -> str:
@@ -113,8 +111,8 @@ def reason_bars(
     subject: Subject, case: str, found: Sequence[Reason], contrast: Contrast, unit: str, basis: str
 ) -> Bars:
     decision, versus = map(subject.class_name, contrast)
-    labels = _labels(subject, case, found)
     largest = sorted(found, key=lambda reason: -abs(reason.value))[: _BARS - 2]
+    labels = _labels(subject, case, largest)
     return Bars(
         title="What pushed the decision",
         caption=f"Bars to the right pushed toward {decision}, and bars to the left toward "
@@ -124,6 +122,6 @@ def reason_bars(
         bars=[
             Bar(label=labels[reason.about], **reason.model_dump(exclude={"about"}))
             for reason in found
-            if reason in largest
+            if reason.about in labels
         ],
     )

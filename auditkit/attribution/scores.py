@@ -8,14 +8,13 @@ from scipy import special
 from auditkit.errors import NotApplicable
 from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Batch, Floats, Indices
-from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model, Outputs
 from auditkit.subject.task import Task
 
 Contrast = tuple[int, int]
 """The class decided on, and the alternative."""
 
-_CASES_REPEATED = 4
+_ALL = slice(None)
 _GREATEST_DRIFT = 0.01
 
 
@@ -35,6 +34,11 @@ class Scorer:
             return "log-odds"
         return "probability" if self.class_count == 2 else "difference in probability"
 
+    @property
+    def scale(self) -> float:
+        """Halved, two classes' probabilities differ by the change in either one."""
+        return 0.5 if self.class_count == 2 and not self.log_odds else 1.0
+
     def __call__(self, batch: Batch) -> Floats:
         if self.log_odds:
             return self.finite(self.read(self.model.outputs(batch)))
@@ -51,17 +55,16 @@ class Scorer:
             raise NotApplicable("The model's output is no number when parts of a case are hidden.")
         return np.nan_to_num(scores, posinf=0, neginf=0)
 
-    def read(self, outputs: Outputs) -> Floats:
+    def read(self, outputs: Outputs, rows: Indices | slice = _ALL) -> Floats:
         if not self.log_odds:
-            # Halved, two classes differ by the change in either one's probability.
-            return outputs.probabilities / (2 if self.class_count == 2 else 1)
+            return outputs.probabilities[rows] * self.scale
         if outputs.logits is not None:
-            return outputs.logits
-        return np.log(np.maximum(outputs.probabilities, np.finfo(float).tiny))
+            return outputs.logits[rows]
+        return np.log(np.maximum(outputs.probabilities[rows], np.finfo(float).tiny))
 
     def probabilities(self, scores: Floats) -> Floats:
         if not self.log_odds:
-            return scores * (2 if self.class_count == 2 else 1)
+            return scores / self.scale
         probabilities: Floats = special.softmax(scores, axis=1)
         return probabilities
 
@@ -87,14 +90,8 @@ def gaps(scores: Floats, contrasts: Indices | Contrast) -> Floats:
     return difference
 
 
-def repeat_check(scorer: Scorer, data: Dataset, outputs: Outputs, rows: Indices) -> Check:
-    """Hiding features means nothing if a case's score depends on chance or on its batch."""
-    rows = rows[:_CASES_REPEATED]
-    again = scorer.model.probabilities(data.inputs.take(np.repeat(rows, 2)))[::2]
-    return drift_check(float(np.abs(again - outputs.probabilities[rows]).max()))
-
-
 def drift_check(drift: float) -> Check:
+    """Hiding features means nothing if a case's score depends on chance or on its batch."""
     return Check(
         name="repeatable",
         passed=drift <= _GREATEST_DRIFT,

@@ -46,6 +46,7 @@ class Values:
     unit: str
     checks: list[Check]
     procedure: dict[str, str]
+    """Its "background" completes the words "compared with"."""
     metrics: dict[str, Metric] = field(default_factory=dict)
 
 

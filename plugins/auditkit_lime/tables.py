@@ -13,7 +13,6 @@ from auditkit.attribution.scores import (
     closest_contrasts,
     gaps,
     natural_scorer,
-    repeat_check,
 )
 from auditkit.attribution.solver import Fit, Values
 from auditkit.attribution.tables import Masks, Pool, input_columns, reference, sample_rows
@@ -58,7 +57,7 @@ class RowSolver:
         fits = context.map(fit, range(len(rows)), "Local fits")
         people = None if test.people is None else test.people[rows]
         sizes = [stats.mean(column, people) for column in np.abs([f.values for f in fits]).T]
-        checks = [*self.fitter.checks(fits), repeat_check(self.scorer, test, outputs, rows)]
+        checks = self.fitter.checks(fits)
         procedure = self.procedure | {
             "cases": f"{len(rows):,} of {len(test):,}",
             "neighbours": f"{samples:,} for each case",
@@ -69,8 +68,7 @@ class RowSolver:
         rows = np.array([row])
         pool, samples = self._pool(data, rows), self._enough(self.samples)
         fit = self._fit(self.scorer, pool, 0, contrast, samples, data.case(row))
-        repeated = repeat_check(self.scorer, data, self.context.outputs(data), rows)
-        checks = [*self.fitter.checks([fit]), repeated]
+        checks = self.fitter.checks([fit])
         return Values(fit.estimates, self.scorer.unit, checks, self.procedure)
 
     def rough(self, model: Model, row: int, contrast: Contrast) -> Floats:

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from auditkit import stats, wording
+from auditkit import stats
 from auditkit.attribution.method import AttributionContext
 from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, natural_scorer
 from auditkit.attribution.solver import Values, without_rounding
 from auditkit.attribution.tables import Pool, input_columns, reference, sample_rows
 from auditkit.plugin import Check, Dataset, Estimate, Floats, Indices, Model
 from auditkit_shap.additive import TOLERANCE, Terms, measure_terms
+from auditkit_shap.checks import exactness_check
 from auditkit_shap.sampled import walks
 from auditkit_shap.sampled_solver import SampledSolver
 
@@ -21,7 +22,6 @@ _CELLS_HELD = 10_000_000
 _CELLS_MEASURED = 30_000_000
 _WALKS = 16
 _ZERO = Estimate(value=0.0, low=0.0, high=0.0)
-_GREATEST_ERROR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class AdditiveSolver:
         pool = Pool(whole.frame.iloc[:1], data.inputs.take(np.array([row])))
         pool = Pool(pool.frame, whole.frame.take(rng.choice(whole.background, _WALKS)))
         terms, case = measure_terms(pool, self.scorer), np.array([1])
-        scores = self.scorer.read(self.context.outputs(data))[[row]]
+        scores = self.scorer.read(self.context.outputs(data), np.array([row]))
         misses = terms.miss(pool.codes[case], scores), terms.miss_on_mixed(self.scorer, 200, rng)
         if not max(misses) <= TOLERANCE:
             return SampledSolver(self.context).decision(data, row, contrast)
@@ -87,15 +87,8 @@ class AdditiveSolver:
             for at in range(len(pool.columns))
         ]
         error = float(np.abs(np.transpose(ours) - walked).max() / max(1, np.abs(walked).max()))
-        shown = "less than a millionth" if error < 1e-6 else wording.number(error, 2)
-        return Check(
-            name="agreement",
-            passed=error <= _GREATEST_ERROR,
-            value=round(error, 6),
-            limit=_GREATEST_ERROR,
-            message="A second calculation, which adds the columns one at a time in random orders, "
-            f"differs by {shown} of the largest value. The limit is {_GREATEST_ERROR}.",
-        )
+        compared = "These values and a second calculation, which adds the columns in random orders,"
+        return exactness_check("agreement", compared, error)
 
 
 def additive_solver(context: AttributionContext) -> AdditiveSolver | None:
@@ -103,7 +96,6 @@ def additive_solver(context: AttributionContext) -> AdditiveSolver | None:
     subject, settings, rng = context.subject, context.settings, context.rng("additive")
     test, others = subject.test, reference(subject)
     scorer = replace(natural_scorer(subject.model, context.outputs(test)), log_odds=True)
-    test_scores, other_scores = (scorer.read(context.outputs(data)) for data in (test, others))
     width = len(input_columns(subject))
     affordable = max(_CELLS_HELD // (width * scorer.class_count), _PROBE_ROWS[-1])
     for probe in (*_PROBE_ROWS, None):
@@ -111,7 +103,12 @@ def additive_solver(context: AttributionContext) -> AdditiveSolver | None:
         background = sample_rows(len(others), probe or settings.background or affordable, rng)
         pool = Pool(test.inputs.take(cases), others.inputs.take(background))
         terms = measure_terms(pool, scorer)
-        real = np.vstack([test_scores[cases], other_scores[background]])
+        real = np.vstack(
+            [
+                scorer.read(context.outputs(test), cases),
+                scorer.read(context.outputs(others), background),
+            ]
+        )
         if not terms.miss(pool.codes, real) <= TOLERANCE:
             return None
         if terms.measured_one_by_one:

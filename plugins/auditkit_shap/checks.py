@@ -8,6 +8,18 @@ from auditkit.plugin import Check, Floats
 
 _STANDARD_ERRORS_ALLOWED = 4.0
 _GREATEST_NOISE = 0.5
+_GREATEST_ERROR = 1e-3
+
+
+def exactness_check(name: str, compared: str, error: float) -> Check:
+    shown = "less than 0.001%" if error < 1e-5 else f"{error:.3%}"
+    return Check(
+        name=name,
+        passed=error <= _GREATEST_ERROR,
+        value=round(error, 5),
+        limit=_GREATEST_ERROR,
+        message=f"{compared} differ by {shown}. The limit is {_GREATEST_ERROR:.1%}.",
+    )
 
 
 def agreement_check(ours: Floats, walked: Floats) -> Check:

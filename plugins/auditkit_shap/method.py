@@ -5,6 +5,7 @@ from auditkit.attribution.solver import TableSolver
 from auditkit_shap.additive_solver import additive_solver
 from auditkit_shap.parts import ShapleyFitter
 from auditkit_shap.sampled_solver import SampledSolver
+from auditkit_shap.tree_solver import tree_solver
 
 
 class Shap(AttributionMethod):
@@ -16,4 +17,4 @@ class Shap(AttributionMethod):
     complete = True
 
     def table_solver(self, context: AttributionContext) -> TableSolver:
-        return additive_solver(context) or SampledSolver(context)
+        return tree_solver(context) or additive_solver(context) or SampledSolver(context)

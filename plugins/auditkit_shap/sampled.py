@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditkit.attribution.scores import Scorer, gaps
+from auditkit.attribution.solver import on_one_thread
 from auditkit.attribution.tables import Pool
 from auditkit.plugin import Floats, Indices
 from auditkit_shap.leverage import Design, design, enumerates, runs_needed
@@ -57,10 +58,11 @@ class Sampler:
         own, other = np.repeat(cases, depth), backgrounds.ravel()
         # A column in which the two rows agree is worth exactly nothing.
         players = [np.flatnonzero(row) for row in self.pool.differ(own, other)]
-        designs = [
-            self.designs.get(len(p), self._pairs(len(p)), at % depth)
-            for at, p in enumerate(players)
-        ]
+        with on_one_thread():
+            designs = [
+                self.designs.get(len(p), self._pairs(len(p)), at % depth)
+                for at, p in enumerate(players)
+            ]
         sizes = [len(plan.masks) for plan in designs]
         spans = [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
         keep = np.zeros((sum(sizes), width), dtype=bool)

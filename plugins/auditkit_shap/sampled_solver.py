@@ -6,7 +6,7 @@ import numpy as np
 
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
-from auditkit.attribution.scores import Contrast, closest_contrasts, natural_scorer, repeat_check
+from auditkit.attribution.scores import Contrast, closest_contrasts, natural_scorer
 from auditkit.attribution.solver import Values, without_rounding
 from auditkit.attribution.tables import Pool, reference, sample_rows
 from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, batches
@@ -17,7 +17,7 @@ SAMPLES = 16_000
 _DECISIONS_IN_A_SUMMARY = 8
 """The summary's budget, counted in single decisions."""
 _ROWS_A_CASE = 8
-_LEAST_ROWS = _LEAST_CASES = 30
+_LEAST_ROWS = LEAST_CASES = 30
 _MOST_ROWS = 10_000
 _RUNS_IN_A_SHARD = 32_768
 _CASES_WALKED = 8
@@ -40,7 +40,7 @@ class SampledSolver:
         sampler = Sampler(pool, self.scorer, self.designs)
         cost = sampler.runs_a_row()
         draws = int(_DECISIONS_IN_A_SUMMARY * self.samples / cost)
-        count = self.settings.cases or max(draws // _ROWS_A_CASE, _LEAST_CASES)
+        count = self.settings.cases or max(draws // _ROWS_A_CASE, LEAST_CASES)
         cases = rng.permutation(pool.cases)[:count]
         depth = int(np.clip(draws // len(cases), _ROWS_A_CASE, 64))
         backgrounds = rng.choice(pool.background, (len(cases), depth))
@@ -58,7 +58,6 @@ class SampledSolver:
         checks = [
             agreement_check(drawn[first], walked),
             precision_check(noise),
-            repeat_check(self.scorer, test, outputs, rows),
         ]
         procedure = {
             "solver": SOLVER,
@@ -95,7 +94,6 @@ class SampledSolver:
         checks = [
             agreement_check(drawn, walked),
             precision_check(float(noise)),
-            repeat_check(self.scorer, data, self.context.outputs(data), case),
         ]
         background_used = f"{depth:,} of {len(self.reference):,} {self.reference.split} cases"
         procedure = {"solver": SOLVER, "background": background_used}

@@ -1,0 +1,78 @@
+"""Exact values of a tree ensemble, from the model's own trees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from auditkit import stats
+from auditkit.attribution.method import AttributionContext
+from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, gaps
+from auditkit.attribution.solver import Values, without_rounding
+from auditkit.attribution.tables import sample_rows
+from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, Trees, batches
+from auditkit_shap.checks import exactness_check
+from auditkit_shap.sampled_solver import LEAST_CASES, SampledSolver
+
+_MICROSECONDS = 1_500_000
+_MOST_MICROSECONDS = 15_000_000
+_MOST_CASES = 10_000
+_CASES_IN_A_SHARD = 256
+
+
+@dataclass(frozen=True, eq=False)
+class TreeSolver:
+    context: AttributionContext
+    trees: Trees
+    scorer: Scorer
+
+    def summary(self) -> Values:
+        context, test = self.context, self.context.test
+        affordable = int(np.clip(_MICROSECONDS / self.trees.shap_cost, LEAST_CASES, _MOST_CASES))
+        rows = sample_rows(len(test), context.settings.cases or affordable, context.rng("summary"))
+        probabilities = context.outputs(test).probabilities[rows]
+        contrasts = closest_contrasts(context.subject.task, probabilities)
+        shards = context.map(
+            lambda shard: self._values(test, rows[shard], contrasts[shard]),
+            batches(len(rows), _CASES_IN_A_SHARD),
+            "SHAP values",
+        )
+        sizes = np.abs(np.concatenate([values for values, _ in shards]))
+        people = None if test.people is None else test.people[rows]
+        estimates = [stats.mean(column, people) for column in sizes.T]
+        cases = {"cases": f"{len(rows):,} of {len(test):,}"}
+        return self._report(estimates, max(error for _, error in shards), cases)
+
+    def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
+        values, error = self._values(data, np.array([row]), np.array([contrast]))
+        return self._report([Estimate(value=value) for value in values[0]], error, {})
+
+    def rough(self, model: Model, row: int, contrast: Contrast) -> Floats:
+        return SampledSolver(self.context).rough(model, row, contrast)
+
+    def _values(self, data: Dataset, rows: Indices, contrasts: Indices) -> tuple[Floats, float]:
+        """``[cases, columns]``, and how far their sum is from the model's real score."""
+        shap, outputs = self.trees.shap(data.inputs.take(rows)), self.context.outputs(data)
+        cases, (decided, rival) = np.arange(len(rows)), contrasts.T
+        values = self.scorer.scale * (shap.values[cases, :, decided] - shap.values[cases, :, rival])
+        base = self.scorer.scale * (shap.base[decided] - shap.base[rival])
+        real = gaps(self.scorer.read(outputs, rows), contrasts)
+        error = np.abs(base + values.sum(axis=1) - real) / np.maximum(np.abs(real), 1)
+        return without_rounding(values), float(error.max())
+
+    def _report(self, estimates: list[Estimate], error: float, procedure: dict[str, str]) -> Values:
+        compared = "The values come from the trees' structure. Their sum and the model's real score"
+        procedure = {
+            "solver": self.trees.shap_kind,
+            "background": "the cases that the trees were trained on",
+        } | procedure
+        check = exactness_check("sum", compared, error)
+        return Values(estimates, self.scorer.unit, [check], procedure)
+
+
+def tree_solver(context: AttributionContext) -> TreeSolver | None:
+    """None also for a forest so deep that sampling is much quicker."""
+    subject, trees = context.subject, context.subject.model.trees
+    if trees is None or trees.shap_obstacle or trees.shap_cost * LEAST_CASES > _MOST_MICROSECONDS:
+        return None
+    scorer = Scorer(subject.model, trees.scale == "log-odds", len(subject.task.classes))
+    return TreeSolver(context, trees, scorer)
