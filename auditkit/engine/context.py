@@ -113,7 +113,7 @@ class Context(Generic[SettingsType]):
 
     def about(self, other: Subject) -> "Context[SettingsType]":
         """This context for a subject from `other_subject`, with passes of its own."""
-        passes = Passes(other.model, self._progress)
+        passes = Passes(other.model, self._executor)
         return replace(self, subject=other, _passes=passes, _shared={})
 
 
