@@ -91,7 +91,7 @@ def bounded(value: float, spread: float, size: float, tail: float = TAIL) -> Est
     return Estimate(value=value, low=min(low, value), high=max(high, value))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Auc:
     value: float
     spread: float
@@ -100,6 +100,8 @@ class Auc:
     """One over the most that a typical person of the rarest class can move it."""
     chance_spread: float
     """The most that its variance would be if the scores said nothing about the labels."""
+    contributions: Floats
+    """Each case's part of the sampling error."""
 
     def estimate(self, tail: float = TAIL) -> Estimate:
         return bounded(self.value, self.spread, self.size, tail)
@@ -145,7 +147,8 @@ def auc(scores: Floats, labels: Indices | Flags, people: Indices | None = None) 
         weight = (inside + outside.sum() - outside).max() / classes
         chance = (inside + outside).sum() / 12 / (classes * (classes - 1))
     value = float(np.clip(np.mean(areas), 0, 1))
-    return Auc(value, variance(contributions / classes, people), 1 / weight, chance)
+    contributions /= classes
+    return Auc(value, variance(contributions, people), 1 / weight, chance, contributions)
 
 
 def holm(p_values: Floats, weights: Floats | None = None) -> Floats:

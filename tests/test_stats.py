@@ -74,3 +74,9 @@ def test_auc_covers(people, area, repeated):
         covered.append(covers(stats.auc(scores, labels, who).estimate(), area))
     assert np.mean(covered) >= LEAST_COVERAGE
     assert people < 400 or np.mean(covered) < 0.99
+
+
+def test_holm_steps_down_and_favours_weight():
+    p_values = np.array([0.04, 0.01, 0.03, 0.005])
+    assert stats.holm(p_values) == pytest.approx([0.06, 0.03, 0.06, 0.02])
+    assert stats.holm(np.array([0.03, 0.5]), np.array([3, 1])) == pytest.approx([0.04, 0.5])

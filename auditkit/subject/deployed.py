@@ -28,7 +28,7 @@ def read_deployed(source: Source, spec: DataSpec, classes: Spellings) -> Deploye
     rows = np.flatnonzero(~np.append(blank, True)[codes])
     if named[~blank].notna().all():
         return Deployed(rows, decisions=named.to_numpy()[codes[rows]].astype(np.int64))
-    numbers = pd.to_numeric(pd.Series(texts).str.replace(spec.decimal, "."), errors="coerce")
+    numbers = pd.to_numeric(pd.Series(texts).str.replace(",", "."), errors="coerce")
     if not numbers[~blank].between(0, 1).all() or numbers[~blank].isin([0, 1]).all():
         odd = named.isna() & ~blank
         # Among probabilities, blame the value that is none.

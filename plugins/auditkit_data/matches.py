@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from auditkit import stats
 from auditkit.plugin import Check, Indices
@@ -24,15 +23,14 @@ class Matches:
     check: Check | None = None
 
 
-def source_of(keys: Indices, trained: int) -> Indices:
-    """For each test case, the first training case with the same key, or -1."""
-    codes = pd.factorize(keys)[0]
-    first = np.full(codes.max() + 1, -1)
-    first[codes[:trained][::-1]] = np.arange(trained)[::-1]
-    sources: Indices = first[codes[trained:]]
+def source_of(codes: Indices, trained: int) -> Indices:
+    """For each test case, the first training case with the same code, or -1."""
+    first = np.full(codes.max() + 1, trained)
+    np.minimum.at(first, codes[:trained], np.arange(trained))
+    sources: Indices = np.where(first < trained, first, -1)[codes[trained:]]
     return sources
 
 
-def repeated(keys: Indices) -> stats.Flags:
-    flags: stats.Flags = pd.Series(keys).duplicated(keep=False).to_numpy()
+def repeated(codes: Indices) -> stats.Flags:
+    flags: stats.Flags = np.bincount(codes)[codes] > 1
     return flags

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from auditkit import wording
+from auditkit import stats, wording
 from auditkit.plugin import (
+    Column,
     Context,
     Exhibit,
     InputError,
@@ -63,6 +64,12 @@ class Data(Method[DataSettings]):
         "strongest_input_auc",
         "largest_drift",
     )
+    findings = (
+        *(code.removeprefix("data.") for code in _FAULTS),
+        "slight_overlap",
+        "slight_conflict",
+        "strong_input",
+    )
 
     def validate(self, context: Context[DataSettings]) -> None:
         inputs = context.test.inputs
@@ -85,7 +92,7 @@ class Data(Method[DataSettings]):
                 overlap.shared_people(context),
             ]
         parts.append(overlap.conflicts(context, matches))
-        exhibits: list[Exhibit] = [sheet.splits_table(subject, matches.identity)]
+        exhibits: list[Exhibit] = [sheet.splits_table(subject, frame, matches.identity)]
         if subject.kind == "table":
             parts.append(leaks(context, frame))
             exhibits.append(sheet.columns_table(subject, frame))
@@ -110,14 +117,25 @@ def _read(context: Context[Any]) -> tuple[pd.DataFrame, Matches]:
     """Both splits as one table, of inputs or of plain traits, and the copies in it."""
     subject, splits = context.subject, context.subject.splits.values()
     if frames := [data.inputs.frame for data in splits if isinstance(data.inputs, Rows)]:
-        frame = pd.concat(frames, ignore_index=True)
-        columns = subject.model.columns or {}
-        coded = [name for name, column in columns.items() if column.categories is not None]
-        frame = frame.astype(dict.fromkeys(coded, "category"))
+        expected = subject.model.columns or {}
+        frame = pd.DataFrame(
+            {
+                name: _typed(column, expected.get(name, Column()))
+                for name, column in pd.concat(frames, ignore_index=True).items()
+            }
+        )
         return frame, match_rows(frame, len(frame) - len(subject.test), context.rng("rows"))
     sketches = {data.split: sketch_split(context, data) for data in splits}
     traits = pd.concat([each.traits for each in sketches.values()], ignore_index=True)
     return traits, match_sketches(context, sketches.get("train"), sketches["test"])
+
+
+def _typed(column: pd.Series, expected: Column) -> pd.Series:
+    """Categories become codes, so that their text is compared once and not in every search."""
+    if expected.categories is None and stats.numbers_in(column) is not None:
+        return column
+    codes, values = pd.factorize(column)
+    return pd.Series(pd.Categorical.from_codes(codes, range(len(values))))
 
 
 def _with_groups_and_class(

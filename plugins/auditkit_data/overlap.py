@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from auditkit import stats, wording
-from auditkit.plugin import Context, Example, Finding, Gallery, Metric, Shelf, Table
+from auditkit.plugin import Context, Dataset, Example, Finding, Gallery, Metric, Shelf, Table
 from auditkit_data.matches import Matches, repeated, source_of
 from auditkit_data.part import Part
 
@@ -24,21 +24,31 @@ def _beyond_coincidence(in_test: stats.Flags, in_training: stats.Flags, least: f
     return bool(excess >= least and special.ndtr(-excess / np.sqrt(spread)) < _LEVEL)
 
 
+def _common_twins(matches: Matches, train: Dataset) -> stats.Flags:
+    return repeated(matches.identity[: len(train)]) & ~matches.distinctive[: len(train)]
+
+
 def copies(context: Context[Any], matches: Matches) -> Part:
     train, test, least = context.train, context.test, context.settings.overlap_tolerance
     exact = source_of(matches.identity, len(train))
     source = np.where(exact >= 0, exact, matches.near)
     copied = (exact >= 0) & matches.distinctive[len(train) :]
-    if _beyond_coincidence(exact >= 0, repeated(matches.identity[: len(train)]), least):
-        copied = exact >= 0
+    fault, by_chance = "are copies or near copies of training cases", None
+    if _beyond_coincidence((exact >= 0) & ~copied, common := _common_twins(matches, train), least):
+        copied, by_chance = exact >= 0, common.mean()
     if matches.near_in_training is None:
         copied |= matches.near >= 0
     elif _beyond_coincidence((source >= 0) & ~copied, matches.near_in_training, least):
-        copied = source >= 0
+        copied, by_chance = source >= 0, matches.near_in_training.mean()
+    if by_chance:
+        fault = (
+            f"closely match a training case, against {wording.percent(by_chance)} among the "
+            "training cases themselves"
+        )
     rows, share = np.flatnonzero(copied), float(copied.mean())
     result = _of_test(len(rows), len(test))
-    if common := int(((exact >= 0) & ~copied).sum()):
-        result += f"; {common:,} more are equal, but could be so by chance"
+    if excused := int(((exact >= 0) & ~copied).sum()):
+        result += f"; {excused:,} equal a training case as chance could explain"
     part = Part(["Test cases copied in training", result])
     part.metrics["overlap"] = Metric(value=share, label="Share of test cases copied in training")
     if not len(rows):
@@ -47,7 +57,7 @@ def copies(context: Context[Any], matches: Matches) -> Part:
         _overlap_finding(
             context,
             copied,
-            "are copies or near copies of training cases",
+            fault,
             "Remove the copies from one split, train again if needed, and repeat the audit.",
         )
     )
@@ -123,7 +133,7 @@ def conflicts(context: Context[Any], matches: Matches) -> Part:
     share = len(rows) / len(labels)
     result = wording.count(len(rows), "case") if len(rows) else "None found"
     if common := int(mixed[identity].sum()) - len(rows):
-        result += f"; {common:,} more have inputs that could be equal by chance"
+        result += f"; {common:,} have inputs that could be equal by chance"
     part = Part(["The same input with different labels", result])
     label = "Share of cases whose copy has another label"
     part.metrics["label_conflicts"] = Metric(value=share, label=label)

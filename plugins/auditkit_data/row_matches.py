@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from auditkit import stats
 from auditkit.plugin import Floats, Indices
@@ -12,6 +13,7 @@ _JITTER = 0.05
 """In standard deviations of each column."""
 _LEAST_DISTINCT_QUANTITIES = 20
 _SKETCH = 8
+_CHANCE_COPIES = 0.03
 
 
 def match_rows(frame: pd.DataFrame, trained: int, rng: np.random.Generator) -> Matches:
@@ -21,7 +23,7 @@ def match_rows(frame: pd.DataFrame, trained: int, rng: np.random.Generator) -> M
     column, and more often; a row with no such neighbour is distinctive.
     """
     whole, categorical = np.zeros(len(frame), np.int64), np.zeros(len(frame), np.int64)
-    parts: list[tuple[Indices, Indices]] = []
+    parts: list[tuple[NDArray[np.int64], Indices]] = []
     quantities: list[Floats] = []
     for _, column in frame.items():
         numbers = stats.numbers_in(column)
@@ -37,23 +39,25 @@ def match_rows(frame: pd.DataFrame, trained: int, rng: np.random.Generator) -> M
     crowded = np.zeros(len(distinct), bool)
     example = np.unique(identity, return_index=True)[1]
     near, near_in_training = _jittered(quantities, categorical, trained, rng)
-    near_in_training = near_in_training | repeated(whole[:trained])
+    near_in_training = near_in_training | repeated(identity[:trained])
     parts.sort(key=lambda part: -len(part[0]))
     for keys, codes in parts[:_MOST_COLUMNS_LEFT_OUT]:
-        without = whole - keys[codes]
-        crowded |= repeated(without[example])
+        alike = pd.factorize(whole - keys[codes])[0]
+        crowded |= repeated(alike[example])
         if trained and len(parts) > 1:
-            near = np.where(near < 0, source_of(without, trained), near)
-            near_in_training |= repeated(without[:trained])
-    # Where most rows have such neighbours, the few that lack one can still meet by chance.
-    distinctive = ~crowded[identity] & (crowded.mean() < 0.5)
+            near = np.where(near < 0, source_of(alike, trained), near)
+            near_in_training |= repeated(alike[:trained])
+    # Where such neighbours abound, a few rows that lack one will still be equal by chance.
+    lone_copies = (~crowded & (np.bincount(identity) > 1)).sum()
+    telling = crowded.mean() < 0.5 and lone_copies > _CHANCE_COPIES * crowded.sum()
+    distinctive = ~crowded[identity] & telling
     return Matches(identity, distinctive, near, near_in_training)
 
 
 def _standardised(numbers: Floats) -> Floats:
     known = np.isfinite(numbers)
     scaled = (numbers - numbers[known].mean()) / numbers[known].std()
-    return np.where(known, scaled, scaled[known].min() - 1).astype(np.float32)
+    return np.asarray(np.where(known, scaled, scaled[known].min() - 1), np.float32)
 
 
 def _jittered(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats, wording
-from auditkit.plugin import Estimate, Indices, Rows, Subject, Table
+from auditkit.plugin import Estimate, Indices, Subject, Table
 
 _MOST_ROWS = 60
 _MOST_CLASSES = 12
@@ -15,15 +15,15 @@ _LEAST_CASES = 10
 Row = list[str | int | float | Estimate | None]
 
 
-def splits_table(subject: Subject, identity: Indices) -> Table:
+def splits_table(subject: Subject, both: pd.DataFrame, identity: Indices) -> Table:
     splits = list(subject.splits.values())
     identities = np.split(identity, [len(splits[0])])[: len(splits)]
     rows: list[Row] = [["Cases", *map(len, splits)]]
     if subject.test.people is not None:
         rows.append(["People", *(data.identity.people for data in splits)])
     rows.append(["Different inputs", *(len(pd.unique(part)) for part in identities)])
-    if frames := _frames(subject):
-        gaps = [wording.percent(frame.isna().any(axis=1).mean()) for frame in frames]
+    if subject.kind == "table":
+        gaps = [wording.percent(frame.isna().any(axis=1).mean()) for frame in _apart(subject, both)]
         rows.append(["Cases with a missing input", *gaps])
     classes = len(subject.task.classes)
     counts = [np.bincount(data.labels, minlength=classes) for data in splits]
@@ -51,7 +51,7 @@ def splits_table(subject: Subject, identity: Indices) -> Table:
 
 
 def columns_table(subject: Subject, both: pd.DataFrame) -> Table:
-    missing = [frame.isna().mean() for frame in _frames(subject)]
+    missing = [frame.isna().mean() for frame in _apart(subject, both)]
     names, caption = list(both.columns), ""
     if len(names) > _MOST_ROWS:
         caption = (
@@ -81,8 +81,9 @@ def columns_table(subject: Subject, both: pd.DataFrame) -> Table:
     )
 
 
-def _frames(subject: Subject) -> Sequence[pd.DataFrame]:
-    return [data.inputs.frame for data in subject.splits.values() if isinstance(data.inputs, Rows)]
+def _apart(subject: Subject, both: pd.DataFrame) -> Sequence[pd.DataFrame]:
+    trained = len(both) - len(subject.test)
+    return [both[:trained], both[trained:]] if trained else [both]
 
 
 def _split_names(subject: Subject) -> list[str]:

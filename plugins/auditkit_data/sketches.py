@@ -3,7 +3,7 @@
 import hashlib
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,10 +18,10 @@ from auditkit.plugin import Check, Context, Dataset, Floats, Indices, Inputs, ba
 from auditkit_data.matches import Matches
 
 _SIDE = 16
-_FARTHEST = {"image": 0.15, "text": 0.5}
-"""Between unit vectors: correlations of 0.99 and 0.88."""
+_FARTHEST = {"image": 0.25, "text": 0.5}
+"""Between unit vectors: correlations of 0.97 and 0.88."""
 _NEIGHBOUR = 8
-_STANDS_OUT = {"image": 0.4, "text": 0.6}
+_STANDS_OUT = {"image": 1 / 3, "text": 0.6}
 _LEAST_WORDS = 6
 _CONTROLS = 20
 
@@ -57,7 +57,7 @@ def _sketch_rows(inputs: Inputs, rows: Indices) -> Sketches:
     return _sketch_pictures(picture for few in batches(rows, 16) for picture in inputs.take(few))
 
 
-def _sketch_pictures(pictures: Any) -> Sketches:
+def _sketch_pictures(pictures: Iterable[Image.Image]) -> Sketches:
     digests, thumbnails, sizes = [], [], []
     for picture in pictures:
         digests.append(hashlib.sha256(picture.tobytes()).digest())
@@ -112,8 +112,8 @@ def match_sketches(context: Context[Any], train: Sketches | None, test: Sketches
     found = np.concatenate(context.map(search, shards, "Looking for copies"))
     near = np.where((found >= 0) & test.distinctive, distinct[found], -1)
     check = None
-    if kind == "image":
-        rows = context.rng("controls").permutation(distinct)[:_CONTROLS]
+    rows = context.rng("controls").permutation(distinct[train.distinctive[distinct]])[:_CONTROLS]
+    if kind == "image" and len(rows) > 1:
         copies = _sketch_pictures(
             _reencoded(context.train.inputs.take(np.array([row]))[0]) for row in rows
         )

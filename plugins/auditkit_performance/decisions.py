@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditkit import stats, wording
-from auditkit.plugin import Estimate, Finding, Indices, Subject, Table
+from auditkit.plugin import Estimate, Finding, Floats, Indices, Subject, Table
 
 LEAST_CASES_SHOWN = 10
 _MOST_CLASSES_IN_A_GRID = 10
@@ -41,6 +41,18 @@ class Decisions:
             "negative_predictive_value": (~said_so, f"the model always decides {name}"),
         }
         return {rate: self._share(agree, rows) or why for rate, (rows, why) in among.items()}
+
+    def contributions(self) -> dict[str, Floats]:
+        """Numbers for each case whose mean has the same sampling error as the rate."""
+        rates = {"accuracy": (self.made == self.labels, np.ones(len(self.made), bool))}
+        if (positive := self.subject.task.positive) is not None:
+            is_so, said_so = self.labels == positive, self.made == positive
+            rates |= {"sensitivity": (said_so, is_so), "specificity": (~said_so, ~is_so)}
+        return {
+            name: rows * (hits - hits[rows].mean()) / rows.mean()
+            for name, (hits, rows) in rates.items()
+            if rows.any()
+        }
 
     def one_decision(self) -> list[Finding]:
         if len(np.unique(self.made)) > 1:

@@ -1,5 +1,7 @@
 """The `performance` method."""
 
+from typing import Literal
+
 import numpy as np
 from pydantic import Field
 
@@ -33,6 +35,14 @@ LABELS = {
     "negative_predictive_value": "Negative predictive value",
     "reproduced": "Share of the deployed system's predictions reproduced",
 }
+_BETTER: dict[str, Literal["higher", "lower"]] = {
+    "accuracy": "higher",
+    "auc": "higher",
+    "log_loss": "lower",
+    "calibration_error": "lower",
+    "sensitivity": "higher",
+    "specificity": "higher",
+}
 
 
 class PerformanceSettings(Settings):
@@ -48,6 +58,8 @@ class Performance(Method[PerformanceSettings]):
     question = "How often is the model right, and can its probabilities be taken at face value?"
     settings = PerformanceSettings
     metrics = tuple(LABELS)
+    findings = ("no_skill", "not_reproduced", "miscalibrated", "one_decision", "stray_predictions")
+    uses_train = False
 
     def run(self, context: Context[PerformanceSettings]) -> Result:
         subject, test, task = context.subject, context.test, context.subject.task
@@ -90,10 +102,18 @@ class Performance(Method[PerformanceSettings]):
             f"Always choosing the commonest class would get {wording.percent(commonest)} right."
             f"{reproduction}",
             metrics={
-                name: Metric(**value.model_dump(), label=LABELS[name], sample_size=len(test))
+                name: Metric(
+                    **value.model_dump(),
+                    label=LABELS[name],
+                    sample_size=len(test),
+                    better=_BETTER.get(name),
+                )
                 for name, value in measured.items()
                 if isinstance(value, Estimate)
             },
+            contributions=decisions.contributions()
+            | {"log_loss": task.loss(probabilities, test.labels)}
+            | ({"auc": auc.contributions * len(test)} if auc else {}),
             findings=findings,
             doubts=doubts,
             exhibits=exhibits,

@@ -59,6 +59,7 @@ class Robustness(Method[RobustnessSettings]):
     question = "Do the decisions hold when the input changes a little, as it does in practice?"
     settings = RobustnessSettings
     metrics = ("flip_rate", *(f"flip_rate.{name}" for name in _NAMES))
+    findings = ("fragile",)
 
     def run(self, context: Context[RobustnessSettings]) -> Result:
         test, kind = context.test, context.subject.kind
@@ -80,6 +81,7 @@ class Robustness(Method[RobustnessSettings]):
                 low=max(outcome.surely_above for outcome in judged),
                 high=max(outcome.flips.high or 0 for outcome in judged),
                 label="Share of decisions flipped by the worst change",
+                better="lower",
                 # More test data narrows the interval only if all of it is used.
                 sample_size=len(test) if len(trials.rows) == len(test) else None,
             )

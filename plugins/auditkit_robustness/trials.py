@@ -1,5 +1,6 @@
 """Put a sample of the test cases through the model under each change."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -7,15 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from auditkit.plugin import Batch, Context, Floats, Indices, Subject, batches
+from auditkit.plugin import Batch, Context, Floats, Indices, Network, Subject, batches
 from auditkit_robustness.change import Change
 
 _MOST_CASES = {"table": 5000, "image": 1000, "text": 1000}
 _FEWEST_CASES = 30
-_CASES_OF_AN_OPAQUE_IMAGE_MODEL = 100
+_CASES_OF_AN_OPAQUE_MODEL = {"image": 100, "text": 200}
 # The sample is sized by arithmetic and not by the clock, so that every run draws the same one.
 _OPERATIONS = 4e12
 _OPERATIONS_TO_EDIT_A_PIXEL = 5000
+_OPERATIONS_TO_MOVE_A_VALUE = 100
 _CONTROLS = 8
 
 
@@ -32,7 +34,7 @@ class Trials:
 def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     subject, test = context.subject, context.test
     order = context.rng("sample").permutation(len(test))
-    wanted = context.settings.cases or _affordable(subject, order[:2], len(changes))
+    wanted = context.settings.cases or _affordable(subject, order[:1], len(changes))
     rows = np.sort(order[:wanted])
     size = min(subject.model.batch_size, 64 if subject.kind == "image" else _MOST_CASES["table"])
     parts = context.map(partial(_trial, context, changes), batches(rows, size), "Changing cases")
@@ -69,20 +71,27 @@ def _probabilities(subject: Subject, batch: Batch) -> Floats:
         return network.forward(network.encode_view(batch)).double().softmax(1).cpu().numpy()
 
 
-def _affordable(subject: Subject, probes: Indices, changes: int) -> int:
+def _affordable(subject: Subject, probe: Indices, changes: int) -> int:
+    most, network = _MOST_CASES[subject.kind], subject.model.network
     if subject.kind == "table":
-        return _MOST_CASES["table"]
-    batch, operations = _seen(subject, probes), 0
-    if subject.model.network is not None:
-        from torch.utils.flop_counter import FlopCounterMode
-
-        with FlopCounterMode(display=False) as counter:
-            _probabilities(subject, batch)
-        operations = counter.get_total_flops()
-    most = _MOST_CASES[subject.kind]
+        return most
+    operations = _operations(network) if network else 0
+    if not operations:
+        most = _CASES_OF_AN_OPAQUE_MODEL[subject.kind]
     if subject.kind == "image":
-        most = most if operations else _CASES_OF_AN_OPAQUE_IMAGE_MODEL
-        operations += _OPERATIONS_TO_EDIT_A_PIXEL * sum(p.width * p.height for p in batch)
-    return int(
-        np.clip(_OPERATIONS * len(probes) / (changes * operations or 1), _FEWEST_CASES, most)
-    )
+        (picture,) = _seen(subject, probe)
+        operations += _OPERATIONS_TO_EDIT_A_PIXEL * picture.width * picture.height
+    return int(np.clip(_OPERATIONS / (changes * operations or 1), _FEWEST_CASES, most))
+
+
+def _operations(network: Network) -> float:
+    """Roughly, for one case. Slim networks spend their time moving values, not multiplying them."""
+    total = 0.0
+    for name, shape in network.layers.items():
+        layer, values = network.layer(name), math.prod(shape)
+        if next(layer.children(), None) is None:
+            total += _OPERATIONS_TO_MOVE_A_VALUE * values
+        if not isinstance(layer, torch.nn.Embedding):
+            weights = [w for w in layer.parameters(recurse=False) if w.ndim > 1]
+            total += sum(2 * values * weight[0].numel() for weight in weights)
+    return total

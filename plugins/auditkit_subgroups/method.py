@@ -51,6 +51,7 @@ class Subgroups(Method[SubgroupSettings]):
     question = "Does the model serve some groups worse, and does any input stand in for a group?"
     settings = SubgroupSettings
     metrics = (*LABELS, *(f"{name}.*" for name in LABELS), "proxy_auc")
+    findings = ("gap", "proxy", "direct_input", "selection_differs")
 
     def validate(self, context: Context[SubgroupSettings]) -> None:
         test = context.test
@@ -144,7 +145,12 @@ def _gap_metrics(
             ends, size = [gap.model_dump() for gap in by_name.values()], len(found[rate].values)
             worst = min if form == "ratio" else max
             overall = {end: worst(gap[end] for gap in ends) for end in ends[0]}
-            metrics[name] = Metric(**overall, label=label, sample_size=size)
+            metrics[name] = Metric(
+                **overall,
+                label=label,
+                sample_size=size,
+                better=None if rate == "selection_rate" else "lower",
+            )
             metrics |= {
                 key: Metric(**gap, sample_size=size) for key, gap in zip(by_name, ends, strict=True)
             }

@@ -5,6 +5,7 @@ from scipy import special
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from auditkit.evidence.store import contributions_file, read_array
 from subjects import audit_with, german_credit
 
 
@@ -59,6 +60,19 @@ def test_credit_figures_equal_scikit_learns(data_folder):
     grid = [row[1:] for row in record["performance"].exhibits[1].rows]
     assert grid == metrics.confusion_matrix(~bad, ~refused).tolist()
     assert not record["performance"].findings
+
+
+def test_contributions_carry_each_metrics_sampling_error():
+    rng = np.random.default_rng(3)
+    risk = rng.random(2000)
+    audit = audit_of(risk, rng.random(2000) < risk)
+    for name in ("accuracy", "auc", "log_loss", "sensitivity", "specificity"):
+        stored = audit.gathered.files[contributions_file("performance", name)]
+        metric, error = (
+            audit.evidence["performance"].metrics[name],
+            read_array(stored).std() / 2000**0.5,
+        )
+        assert 2 * 1.96 * error == pytest.approx(metric.high - metric.low, rel=0.08)
 
 
 def test_a_thousand_classes_most_without_cases():
