@@ -6,7 +6,7 @@ from auditkit.engine.context import Context
 from auditkit.engine.hookspecs import hookimpl
 from auditkit.engine.method import AnyMethod, Explanation, Method, Result, Settings
 from auditkit.engine.passes import batches
-from auditkit.engine.workbench import open_context
+from auditkit.engine.workbench import open_context, open_loaders
 from auditkit.errors import InputError, NotApplicable, first_line, listing, suggestion
 from auditkit.evidence.annex import Reason
 from auditkit.evidence.base import Case
@@ -106,5 +106,6 @@ __all__ = [
     "load_function",
     "on_all_cores",
     "open_context",
+    "open_loaders",
     "suggestion",
 ]

@@ -1,5 +1,8 @@
 """The commands about plugins."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from auditkit.cli.terminal import say
@@ -18,7 +21,7 @@ def plugins(context: typer.Context) -> None:
     say("Methods")
     for name, method in registry.methods.items():
         provider = registry.providers[name]
-        switch = "" if provider.automatic else f"; runs with [methods.{name}]"
+        switch = "" if registry.runs_unasked(name) else f"; runs with [methods.{name}]"
         say(f"  {name:<14}{method.question} ({provider.name} {provider.version}{switch})")
     sections = {
         "Model loaders": {loader.name: loader.reads for loader in registry.model_loaders},
@@ -31,3 +34,17 @@ def plugins(context: typer.Context) -> None:
             say(title)
         for name, description in entries.items():
             say(f"  {name:<13} {description}")
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(help="The method's name, such as margins.")],
+    out: Annotated[Path | None, typer.Option(help="Default: ./auditkit-NAME")] = None,
+) -> None:
+    """Write a working plugin and its test."""
+    from auditkit.scaffold import write_plugin
+
+    folder = write_plugin(name, out)
+    say(f"Wrote {folder}. Install and test it:")
+    say(f"  pip install -e {folder.absolute()} pytest && pytest {folder}")
+    say(f"Then turn it on with [methods.{name}] in an audit.toml.")

@@ -60,6 +60,8 @@ class Method(ABC, Generic[SettingsType]):
     """The codes that it can raise, without its own name. Rules and waivers are checked likewise."""
     uses_train: ClassVar[bool] = True
     """False promises that the training data makes no difference, which spares the cache."""
+    on_request: ClassVar[bool] = False
+    """True keeps it out of every audit whose file does not name it."""
     needs: ClassVar[Collection[Need]] = ()
     """Where the subject lacks one, the engine records `not_applicable` and says why."""
 

@@ -35,9 +35,7 @@ def make_plan(config: Config, registry: Registry) -> Plan:
             raise InputError(
                 f"no method {name!r} is installed; {suggestion(name, registry.methods)}"
             )
-    candidates = [
-        name for name in registry.methods if registry.providers[name].automatic or name in named
-    ]
+    candidates = [name for name in registry.methods if registry.runs_unasked(name) or name in named]
     # Methods that measure come before those that explain.
     candidates.sort(key=lambda name: registry.methods[name].family is not None)
     chosen = [name for name in candidates if name not in skip and (only is None or name in only)]

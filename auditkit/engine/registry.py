@@ -14,6 +14,7 @@ from auditkit.evidence.clauses import ClauseMap
 from auditkit.subject.loaders import DataLoader, ModelLoader
 
 DISTRIBUTION = "auditkit-dossier"
+API_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,21 @@ class Registry:
     broken: dict[str, str] = field(default_factory=dict)
     """Why each plugin that was left out failed."""
 
+    def runs_unasked(self, method: str) -> bool:
+        return self.providers[method].automatic and not self.methods[method].on_request
+
     def add(self, plugin: object, provider: Provider) -> None:
         """Take in all of a plugin, or raise and take none of it."""
+        if (needed := getattr(plugin, "AUDITKIT_API", API_VERSION)) != API_VERSION:
+            raise ValueError(f"it needs plugin API {needed}, and this release has API {API_VERSION}")
         manager = pluggy.PluginManager("auditkit")
         manager.add_hookspecs(hookspecs)
         manager.register(plugin, provider.name)
         manager.check_pending()
+        for name in dir(plugin):
+            hook = getattr(plugin, name) if name.startswith("auditkit_") else None
+            if callable(hook) and not hasattr(hook, "auditkit_impl"):
+                raise TypeError(f"{name} lacks the @hookimpl decorator")
         methods = [method for found in manager.hook.auditkit_methods() for method in found]
         model_loaders = [item for found in manager.hook.auditkit_model_loaders() for item in found]
         data_loaders = [item for found in manager.hook.auditkit_data_loaders() for item in found]
@@ -69,7 +79,7 @@ def discover(extra: Iterable[object] = ()) -> Registry:
         provider = Provider(package.name, package.version, package.name == DISTRIBUTION)
         try:
             registry.add(entry.load(), provider)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if provider.automatic:
                 raise  # one of our own: an audit without it would be thinner than it claims
             registry.broken[entry.name] = f"{type(error).__name__}: {first_line(error)}"

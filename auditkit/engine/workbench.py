@@ -1,5 +1,6 @@
 """Everything loaded and checked, before any method runs."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -8,6 +9,7 @@ from typing import Any
 
 from auditkit.config import Config, parse, read_config
 from auditkit.engine.context import Context
+from auditkit.engine.executor import Executor
 from auditkit.engine.loading import Loaders
 from auditkit.engine.passes import Passes
 from auditkit.engine.plan import Plan, Step, make_plan
@@ -15,6 +17,9 @@ from auditkit.engine.progress import Progress
 from auditkit.engine.registry import Registry, discover
 from auditkit.errors import InputError, suggestion
 from auditkit.subject.subject import Subject
+from auditkit.wording import printable
+
+_LOG = logging.getLogger("auditkit")
 
 AuditFile = str | PathLike[str] | Mapping[str, Any]
 """The path of an ``audit.toml``, or its content as a dictionary."""
@@ -37,12 +42,16 @@ class Workbench:
     loaders: Loaders
     subject: Subject
     passes: Passes
-    progress: Progress
+    executor: Executor
     model_in_memory: object
+
+    @property
+    def progress(self) -> Progress:
+        return self.executor.progress
 
     def context(self, step: Step) -> Context[Any]:
         return Context(
-            self.subject, step.settings, step.method.name, self.loaders, self.passes, self.progress
+            self.subject, step.settings, step.method.name, self.loaders, self.passes, self.executor
         )
 
     def recipe(self) -> "Recipe":
@@ -87,6 +96,8 @@ def set_up(audit_file: AuditFile, plugins: Iterable[object] = ()) -> Setup:
 
 def _planned(config: Config, folder: Path, plugins: tuple[object, ...]) -> Setup:
     registry = discover(plugins)
+    for name, fault in registry.broken.items():
+        _LOG.warning("warning: the plugin %r was left out: %s", name, printable(fault))
     return Setup(config, folder, registry, make_plan(config, registry), plugins)
 
 
@@ -102,7 +113,8 @@ def load(
     loaders = Loaders(setup.registry, setup.config, setup.folder, given)
     subject = loaders.subject(model)
     _check_vocabulary(subject)
-    bench = Workbench(setup, loaders, subject, Passes(subject.model, progress), progress, model)
+    executor = Executor(progress)
+    bench = Workbench(setup, loaders, subject, Passes(subject.model, executor), executor, model)
     for case in setup.config.run.cases or []:
         bench.require_case(case)
     return bench
@@ -115,6 +127,12 @@ def open_context(audit_file: AuditFile, method: str) -> Context[Any]:
         if step.method.name == method:
             return load(setup, Progress()).context(step)
     raise InputError(f"the audit file does not run the method {method!r}")
+
+
+def open_loaders(audit_file: AuditFile) -> Loaders:
+    """For a plugin's own commands: `model()`, `sources()` and `subject()` load what it names."""
+    setup = set_up(audit_file)
+    return Loaders(setup.registry, setup.config, setup.folder)
 
 
 def _check_vocabulary(subject: Subject) -> None:
