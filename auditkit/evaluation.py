@@ -1,9 +1,11 @@
 """From an audit file to evidence and a verdict, in memory."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
+from auditkit.engine.cluster import on_cluster
 from auditkit.engine.progress import Progress
 from auditkit.engine.runner import Gathered, gather
 from auditkit.engine.workbench import AuditFile, Setup, Workbench, load, set_up
@@ -43,6 +45,8 @@ class Options(TypedDict, total=False):
     """Objects or modules with hooks, besides the installed ones."""
     cache: bool
     """Whether to reuse and keep results. Off for `evaluate`; on for `run` and `check`."""
+    cluster: str | None
+    """The address of a Dask scheduler, whose workers can read the same files."""
     progress: Progress
 
 
@@ -67,7 +71,9 @@ def load_with(setup: Setup, options: Options) -> Workbench:
 
 def conduct(setup: Setup, options: Options) -> Audit:
     bench, config = load_with(setup, options), setup.config
-    subject, gathered = bench.subject, gather(bench, options.get("cache", False))
+    address = options.get("cluster")
+    with on_cluster(bench, address) if address else nullcontext():
+        subject, gathered = bench.subject, gather(bench, options.get("cache", False))
     comparison = None
     if baseline := options.get("baseline"):
         digests = {split: data.identity.digest for split, data in subject.splits.items()}

@@ -1,7 +1,7 @@
 """Recompute a dossier's evidence, and list where it differs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from os import PathLike
 from typing import Any, Unpack
 
@@ -9,7 +9,10 @@ import numpy as np
 
 from auditkit.engine.workbench import AuditFile
 from auditkit.evaluation import Options, evaluate
+from auditkit.evidence.records import Evidence
 from auditkit.evidence.store import array_file, read_array, read_dossier
+
+Reader = Callable[[str], bytes | None]
 
 DEFAULT_TOLERANCE = 1e-4
 # Sentences hold rounded numbers, which are compared at their source, and change between releases.
@@ -47,20 +50,26 @@ def reproduce(
         if method not in audit.evidence:
             differences.append(f"{method}: in the dossier, but it did not run")
             continue
-        before, after = (
-            side.model_dump(mode="json", exclude={"model_digest", "data_digests"})
-            for side in (record, audit.evidence[method])
-        )
         if record.status == "error":
             differences.append(f"{method}: the dossier holds an error, not evidence")
-        differences += _differences(method, before, after, tolerance)
-        for name in record.arrays:
-            file = array_file(method, name)
-            old, new = read_array(stored.read(file)), read_array(audit.gathered.files.get(file))
-            if old is None or new is None or old.shape != new.shape:
-                differences.append(f"{file}: missing, or of another shape")
-            elif count := int((~np.isclose(old, new, tolerance, tolerance, equal_nan=True)).sum()):
-                differences.append(f"{file}: {count:,} of {old.size:,} values differ")
+        readers = (stored.read, audit.gathered.files.get)
+        differences += evidence_differences(record, audit.evidence[method], readers, tolerance)
+    return differences
+
+
+def evidence_differences(
+    old: Evidence, new: Evidence, readers: tuple[Reader, Reader], tolerance: float
+) -> list[str]:
+    """`readers` give each side's files."""
+    digests = {"model_digest", "data_digests"}
+    before, after = (side.model_dump(mode="json", exclude=digests) for side in (old, new))
+    differences = list(_differences(old.method, before, after, tolerance))
+    for file in (array_file(old.method, name) for name in old.arrays):
+        was, now = (read_array(read(file)) for read in readers)
+        if was is None or now is None or was.shape != now.shape:
+            differences.append(f"{file}: missing, or of another shape")
+        elif count := int((~np.isclose(was, now, tolerance, tolerance, equal_nan=True)).sum()):
+            differences.append(f"{file}: {count:,} of {was.size:,} values differ")
     return differences
 
 

@@ -34,6 +34,7 @@ Require = Annotated[
     list[str] | None,
     typer.Option(metavar="ROLE=C.pem", help="Demand this approval on the baseline."),
 ]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler.")]
 UseCache = Annotated[bool, typer.Option(help="Reuse results whose inputs have not changed.")]
 
 
@@ -50,6 +51,7 @@ def run(
     timestamp_trust: TimestampTrust = None,
     crl: RevocationLists = None,
     cache: UseCache = True,
+    cluster: Cluster = None,
 ) -> None:
     """Audit a model and write a signed dossier. Exits 0 on pass, 1 on fail, 3 if inconclusive."""
     _refuse_early(audit_file, out)
@@ -64,6 +66,7 @@ def run(
         timestamp_url=timestamp_url,
         baseline=earlier,
         cache=cache,
+        cluster=cluster,
         progress=progress(),
     )
     conclude(dossier, certificate)
@@ -81,6 +84,7 @@ def check(
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the verdict.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a summary.")] = None,
     cache: UseCache = True,
+    cluster: Cluster = None,
 ) -> None:
     """The same as run, without the documents and the signature: the gate for a scheduled job."""
     from auditkit.evidence.store import to_json
@@ -98,7 +102,9 @@ def check(
     earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
     from auditkit import publishing
 
-    dossier = publishing.check(audit_file, out, baseline=earlier, cache=cache, progress=progress())
+    dossier = publishing.check(
+        audit_file, out, baseline=earlier, cache=cache, cluster=cluster, progress=progress()
+    )
     _write(junit, reports.junit(dossier))
     _write(json, to_json(dossier.judgement))
     _write(markdown, reports.markdown(dossier).encode())

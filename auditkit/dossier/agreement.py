@@ -77,7 +77,8 @@ def _shared_reliance(records: list[Evidence], name: Callable[[str], str]) -> Ite
         flagged = {raw: f.code for f in finder.findings if f.severity != "info" for raw in f.about}
         for raw in _leading(leaning):
             if raw in flagged:
-                yield f"By {leaning.method}, the model relies on {name(raw)!r}, which {flagged[raw]} names."
+                reliance = f"By {leaning.method}, the model relies on {name(raw)!r}"
+                yield f"{reliance}, which {flagged[raw]} names."
 
 
 def _contradicting_reliance(records: list[Evidence], name: Callable[[str], str]) -> Iterator[str]:

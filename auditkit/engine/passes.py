@@ -2,11 +2,12 @@
 
 import io
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from auditkit.engine.progress import Progress
+from auditkit.engine.executor import Executor
 from auditkit.errors import InputError, first_line
 from auditkit.subject.arrays import Indices, Matrix
 from auditkit.subject.data import Dataset
@@ -20,18 +21,16 @@ def batches(rows: int | Indices, size: int) -> list[Indices]:
 
 
 class Passes:
-    def __init__(self, model: Model, progress: Progress) -> None:
+    def __init__(self, model: Model, executor: Executor) -> None:
         self._model = model
-        self._progress = progress
+        self._executor = executor
         self.computed: dict[str, Outputs] = {}
 
     def outputs(self, data: Dataset) -> Outputs:
         if data.split not in self.computed:
             shards = batches(len(data), self._model.batch_size)
             label = f"Predicting on the {data.split} data"
-            parts = [
-                self._run(data, rows) for rows in self._progress.track(shards, len(shards), label)
-            ]
+            parts = self._executor.map(partial(self._run, data), shards, label)
             self.computed[data.split] = Outputs(
                 _stack([part.probabilities for part in parts]),
                 _stack([part.logits for part in parts]),

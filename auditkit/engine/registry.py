@@ -45,7 +45,9 @@ class Registry:
     def add(self, plugin: object, provider: Provider) -> None:
         """Take in all of a plugin, or raise and take none of it."""
         if (needed := getattr(plugin, "AUDITKIT_API", API_VERSION)) != API_VERSION:
-            raise ValueError(f"it needs plugin API {needed}, and this release has API {API_VERSION}")
+            raise ValueError(
+                f"it needs plugin API {needed}, and this release has API {API_VERSION}"
+            )
         manager = pluggy.PluginManager("auditkit")
         manager.add_hookspecs(hookspecs)
         manager.register(plugin, provider.name)

@@ -11,7 +11,7 @@ from auditkit.digests import combined_digest
 from auditkit.errors import InputError, first_line, listing
 from auditkit.evidence.manifest import DataIdentity
 from auditkit.subject.arrays import Indices
-from auditkit.subject.columns import find_column, loose, typed_column
+from auditkit.subject.columns import find_column, loose, typed_column, unify_spellings
 from auditkit.subject.data import Dataset, Inputs, Rows, Texts
 from auditkit.subject.deployed import read_deployed
 from auditkit.subject.labels import (
@@ -151,6 +151,8 @@ def _typed_tables(
     for name in sources[0].frame.columns:
         if all(name in table for table in tables) and (name in columns or name not in verbatim):
             typed = typed_column(sources, name, columns.get(name, Column()), config.data)
+            if name in config.data.groups and name not in columns:
+                typed = unify_spellings(typed)
             for table, column in zip(tables, typed, strict=True):
                 table[name] = column
     return [pd.DataFrame(table) for table in tables]

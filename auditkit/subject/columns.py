@@ -16,6 +16,7 @@ from auditkit.subject.model import Column
 MISSING_LOOKALIKES = frozenset(
     {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "#na", "-nan"}
 )
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -31,8 +32,9 @@ class UnknownMarker(InputError):
 
 
 def loose(value: object) -> str:
-    """A spelling that ignores letter case, spacing and how accents are encoded."""
-    return unicodedata.normalize("NFKC", " ".join(str(value).split())).casefold()
+    """A spelling that ignores letter case, spacing, curly quotes and how accents are encoded."""
+    plain = unicodedata.normalize("NFKC", " ".join(str(value).split()))
+    return plain.translate(_TYPOGRAPHY).casefold()
 
 
 def find_column(source: Source, name: str, wanted_by: str) -> str:
@@ -100,6 +102,16 @@ def typed_column(
     return [_blank_out_numbers(column, spec) for column in numbers]
 
 
+def unify_spellings(columns: Sequence[pd.Series]) -> list[pd.Series]:
+    """Make "Male" and "male " one group, under the commonest of their spellings."""
+    if not all(map(_is_text, columns)):
+        return list(columns)
+    spellings: dict[str, Any] = {}
+    counts = pd.concat(columns).value_counts().index
+    renamed = {value: spellings.setdefault(loose(value), value) for value in counts}
+    return [column.map(renamed) for column in columns]
+
+
 def _is_text(column: pd.Series) -> bool:
     return bool(pd.api.types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype))
 
@@ -133,7 +145,7 @@ def _expand(values: list[Any], codes: Any, name: object, blank: Any = np.nan) ->
 
 def _plain_numbers(texts: pd.Series, decimal: str) -> pd.Series:
     """Rewrite "−1.234,5" as "-1234.5". A mark that groups no thousands spoils the number."""
-    grouping = f"[{'.' if decimal == ',' else ','} '\u00a0\u202f]"
+    grouping = f"[{'.' if decimal == ',' else ','} ']"
     texts = texts.str.replace("−", "-", regex=False)
     is_grouped = texts.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+([{decimal}]\d+)?")
     texts = texts.mask(is_grouped, texts[is_grouped].str.replace(grouping, "", regex=True))
@@ -143,7 +155,7 @@ def _plain_numbers(texts: pd.Series, decimal: str) -> pd.Series:
 def _as_numbers(source: Source, column: pd.Series, spec: DataSpec, insist: bool) -> Any:
     """Read text as numbers or booleans. Return None if it is neither, unless we must insist."""
     codes, values = pd.factorize(column)
-    texts = pd.Series(values, dtype="str").str.strip().str.lower()
+    texts = pd.Series(values, dtype="str").str.normalize("NFKC").str.strip().str.lower()
     blank = texts.isin(MISSING_LOOKALIKES | set(map(loose, spec.missing))).to_numpy()
     truths = texts.map(_BOOLEANS)
     if not blank.all() and truths[~blank].notna().all():

@@ -1,0 +1,25 @@
+"""Where shards of work run."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from auditkit.engine.progress import Progress
+
+Shard = TypeVar("Shard")
+Value = TypeVar("Value")
+
+
+class Executor:
+    """Runs them here, one after another, unless `elsewhere` is set."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.elsewhere: Callable[..., Iterable[Any]] | None = None
+
+    def map(
+        self, function: Callable[[Shard], Value], shards: Sequence[Shard], label: str
+    ) -> list[Value]:
+        run: Callable[..., Iterable[Any]] = (
+            self.elsewhere if self.elsewhere and len(shards) > 1 else map
+        )
+        return list(self.progress.track(run(function, shards), len(shards), label))

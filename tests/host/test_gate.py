@@ -1,0 +1,152 @@
+import shutil
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+
+import auditkit
+from auditkit.plugin import Estimate, Finding, Metric, Result
+from auditkit.policy.baseline import Baseline
+from projects import cli, make_method, plugin_of, write_audit_file, write_project
+
+
+@pytest.fixture(scope="module")
+def signed(tmp_path_factory, keys):
+    folder = tmp_path_factory.mktemp("baseline")
+    return auditkit.run(write_project(folder), folder / "signed", key=keys / "author.p12").folder
+
+
+def against(project, baseline, keys, *options):
+    trust = ["--trust", keys / "author.pem", "--trust", keys / "reviewer.pem"]
+    return cli(
+        "check", project, "--out", project.parent / "out", "--baseline", baseline, *trust, *options
+    )
+
+
+def blunt(project, factor):
+    path = project.parent / "model.skops"
+    model = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+    model[-1].coef_ *= factor
+    skops.io.dump(model, path)
+
+
+def test_the_same_model_passes_and_a_worse_one_fails(project, signed, keys, tmp_path):
+    assert against(project, signed, keys).code == 0
+    blunt(project, 0.3)
+    reports = ["--junit", tmp_path / "j.xml", "--markdown", tmp_path / "s.md"]
+    ran = against(project, signed, keys, *reports)
+    assert ran.code == 1
+    assert "performance.log_loss went from" in ran.out
+    assert "(case by case)" in ran.out
+    suite = ElementTree.parse(tmp_path / "j.xml").find("testsuite")
+    assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) >= 2
+    assert (tmp_path / "s.md").read_text().startswith("## Screening: fail")
+    assert "worse     performance.log_loss" in cli("diff", signed, project.parent / "out").out
+
+
+def test_other_test_cases_are_compared_unpaired(project, signed, keys):
+    path = project.parent / "test.csv"
+    pd.read_csv(path).sample(frac=1, random_state=0).to_csv(path, index=False)
+    assert against(project, signed, keys).code == 0
+    assert not auditkit.read_dossier(project.parent / "out").judgement.comparison.paired
+
+
+def test_an_altered_untrusted_rejected_or_unapproved_baseline_is_refused(project, signed, keys):
+    copy = shutil.copytree(signed, project.parent / "copy")
+    start = ["check", project, "--out", project.parent / "out", "--baseline", copy]
+    assert "go together" in cli(*start).error
+    assert "verification" in cli(*start, "--trust", keys / "approver.pem").error
+    assert (
+        "approver"
+        in against(project, copy, keys, "--require", f"approver={keys}/approver.pem").error
+    )
+    reviewer = auditkit.load_key(keys / "reviewer.p12")
+    auditkit.sign(
+        copy, "reviewer", reviewer, "reject", [keys / "author.pem", keys / "reviewer.pem"]
+    )
+    assert "rejected" in against(project, copy, keys).error
+    (copy / "evidence" / "performance.json").write_text("{}")
+    assert "evidence/performance.json: changed" in against(project, copy, keys).error
+
+
+def test_an_expired_waiver_stops_the_job(project, tmp_path):
+    rules = [{"metric": "performance.auc", "min": 0.9999}]
+    for expires, code in [("2999-01-01", 0), ("2020-01-01", 1)]:
+        waiver = {
+            "metric": "performance.auc",
+            "reason": "Pilot",
+            "owner": "Risk",
+            "expires": expires,
+        }
+        write_audit_file(project.parent, rules=rules, waivers=[waiver])
+        assert cli("check", project, "--out", tmp_path / "out").code == code
+
+
+def test_a_stale_report_is_not_left_behind(project, tmp_path):
+    arguments = ["check", project, "--out", tmp_path / "out", "--junit", tmp_path / "j.xml"]
+    assert cli(*arguments).code == 0
+    project.write_text("broken")
+    assert cli(*arguments).code == 2
+    assert ElementTree.parse(tmp_path / "j.xml").find("testsuite").get("errors") == "1"
+
+
+def changes(project, before, after):
+    def options(fields):
+        return {"plugins": [plugin_of(make_method("m", lambda _: Result(answer="", **fields)))]}
+
+    write_audit_file(project.parent, run={"only": ["m"]})
+    baseline = Baseline(auditkit.check(project, project.parent / "old", **options(before)), True)
+    judgement = auditkit.evaluate(project, baseline=baseline, **options(after)).judgement
+    return judgement.verdict, [(c.kind, c.effect) for c in judgement.comparison.changes]
+
+
+def warned(*about):
+    return {
+        "findings": [Finding(code="m.x", severity="warning", message="", action="", about=about)]
+    }
+
+
+def measured(value):
+    return {
+        "metrics": {"x": Metric(value=value, low=value - 0.05, high=value + 0.05, better="higher")}
+    }
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ({}, warned("age"), ("fail", [("finding", "worse")])),
+        (warned("age"), warned("age"), ("pass", [])),
+        (warned("age"), warned("age", "sex"), ("fail", [("finding", "worse")])),
+        (warned("age"), {}, ("pass", [("finding", "better")])),
+        # Two independent errors of 0.05 add up to 0.0707.
+        (measured(0.8), measured(0.73), ("pass", [])),
+        (measured(0.8), measured(0.729), ("fail", [("metric", "worse")])),
+        (measured(0.8), measured(0.9), ("pass", [("metric", "better")])),
+        (measured(0.8), {}, ("inconclusive", [("metric", "undecided")])),
+        ({}, {"reliance": {"sex": Estimate(value=0.05)}}, ("pass", [])),
+        (
+            {},
+            {"reliance": {"sex": Estimate(value=0.3)}},
+            ("inconclusive", [("reliance", "undecided")]),
+        ),
+    ],
+)
+def test_changes_since_a_baseline(project, before, after, expected):
+    assert changes(project, before, after) == expected
+
+
+def test_pairing_sees_a_shift_that_the_intervals_hide_exactly_when_a_t_test_does(project):
+    from scipy.stats import ttest_rel
+
+    rng = np.random.default_rng(0)
+    old, outcomes = rng.normal(size=120), set()
+    for shift in np.linspace(0, 0.04, 8):
+        new = old - shift + rng.normal(scale=0.1, size=120)
+        before, after = (measured(v.mean()) | {"contributions": {"x": v}} for v in (old, new))
+        verdict, _ = changes(project, before, after)
+        assert (verdict == "fail") == (ttest_rel(old, new).statistic > 1.96)
+        outcomes.add(verdict)
+    assert outcomes == {"pass", "fail"}

@@ -1,0 +1,146 @@
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from auditkit import wording
+from auditkit.config import Rule, Waiver
+from auditkit.evidence.records import Evidence, Finding, Metric
+from auditkit.policy.verdict import judge
+
+TODAY = date(2027, 3, 1)
+AUC = {"auc": Metric(value=0.8, low=0.7, high=0.9, sample_size=100)}
+
+
+def record(method="m", status="ok", family=None, **fields):
+    stamp = {"title": "T", "question": "Q", "version": "1", "model_digest": None, "seed": 0}
+    stamp |= {"data_digests": {}, "settings": {}, "answer": "A"}
+    return {method: Evidence(method=method, status=status, family=family, **stamp, **fields)}
+
+
+def finding(severity, about=()):
+    return Finding(code="m.bad", severity=severity, message="Bad.", action="Fix.", about=about)
+
+
+def waiver(expires=TODAY, **covers):
+    return Waiver(reason="Known.", owner="Model Risk Team", expires=expires, **covers)
+
+
+def verdict(evidence, rules=(), **options):
+    return judge(evidence, rules, **{"min_methods": 0, "today": TODAY} | options)
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ({"min": 0.7}, "pass"),
+        ({"min": 0.75}, "inconclusive"),
+        ({"min": 0.9}, "inconclusive"),
+        ({"min": 0.91}, "fail"),
+        ({"max": 0.9}, "pass"),
+        ({"max": 0.85}, "inconclusive"),
+        ({"max": 0.69}, "fail"),
+        ({"min": 0.6, "max": 0.95}, "pass"),
+        ({"min": 0.75, "max": 0.85}, "inconclusive"),
+    ],
+)
+def test_a_rule_is_judged_on_the_interval(limits, expected):
+    assert verdict(record(metrics=AUC), [Rule(metric="m.auc", **limits)]).verdict == expected
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(-1e6, 1e6), min_size=3, max_size=3), st.floats(-1e6, 1e6))
+def test_only_a_whole_interval_passes_or_fails(numbers, limit):
+    low, value, high = sorted(numbers)
+    metrics = {"x": Metric(value=value, low=low, high=high, sample_size=50)}
+    result = verdict(record(metrics=metrics), [Rule(metric="m.x", min=limit)]).verdict
+    assert result == ("pass" if low >= limit else "fail" if high < limit else "inconclusive")
+
+
+def test_a_straddled_limit_says_how_many_more_cases_would_settle_it():
+    # Halving the interval takes four times the 100 cases.
+    metrics = {"x": Metric(value=8, low=6, high=10, sample_size=100)}
+    (doubt,) = verdict(record(metrics=metrics), [Rule(metric="m.x", min=7)]).doubts
+    assert "About 300 more cases" in doubt
+
+
+def test_a_near_miss_is_printed_with_enough_figures_to_show_it():
+    (failure,) = verdict(
+        record(metrics={"x": Metric(value=0.69998)}), [Rule(metric="m.x", min=0.7)]
+    ).failures
+    assert "0.69998" in failure
+
+
+def test_rules_that_hold_and_rules_that_break_are_both_listed():
+    rules = [Rule(metric="m.auc", min=0.5), Rule(metric="m.auc", min=0.95)]
+    assert [r.outcome for r in verdict(record(metrics=AUC), rules).rules] == ["met", "broken"]
+
+
+@pytest.mark.parametrize("rule", [Rule(metric="m.auc", min=0.5), Rule(finding="m.bad")])
+@pytest.mark.parametrize("evidence", [{}, record(status="unreliable", metrics=AUC)])
+def test_a_rule_without_reliable_evidence_is_never_met(rule, evidence):
+    assert verdict(evidence, [rule]).verdict == "inconclusive"
+
+
+def test_a_missing_metric_blocks_a_pass():
+    assert verdict(record(), [Rule(metric="m.auc", min=0.5)]).verdict == "inconclusive"
+
+
+def test_only_reliable_critical_findings_fail():
+    assert verdict(record(findings=[finding("critical")])).verdict == "fail"
+    assert verdict(record(findings=[finding("warning")])).verdict == "pass"
+    assert verdict(record(status="unreliable", findings=[finding("critical")])).verdict == "pass"
+    assert verdict(record(findings=[finding("warning")]), [Rule(finding="m.bad")]).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("evidence", "required"),
+    [
+        (record(status="error"), []),
+        (record(status="not_applicable"), ["m"]),
+        (record(status="unreliable"), ["m"]),
+        ({}, ["m"]),
+        (record(untested=["sex"]), []),
+    ],
+)
+def test_gaps_in_the_evidence_block_a_pass(evidence, required):
+    assert verdict(evidence, required=required).verdict == "inconclusive"
+
+
+def test_families_are_counted_once_and_only_when_reliable():
+    two = record("a", family="x") | record("b", family="x") | record("c", family="y")
+    assert judge(two | record("d", "unreliable", "z")).verdict == "inconclusive"
+    passed = judge(two | record("d", family="z"))
+    assert passed.verdict == "pass"
+    assert passed.summary.startswith("No rules set")
+
+
+def test_a_waiver_holds_through_its_last_day():
+    evidence = record(findings=[finding("critical")])
+    waived = verdict(evidence, waivers=[waiver(finding="m.bad")])
+    assert (waived.verdict, waived.waivers[0].waived) == ("pass", ["Bad."])
+    assert "waived" in waived.summary
+    expired = verdict(evidence, waivers=[waiver(date(2027, 2, 28), finding="m.bad")])
+    assert (expired.verdict, expired.waivers[0].state) == ("fail", "expired")
+
+
+def test_a_waiver_for_one_column_hides_no_other():
+    waivers = [waiver(finding="m.bad", about=["age"])]
+    for about, expected in [(["age"], "pass"), (["age", "sex"], "fail"), ([], "fail")]:
+        evidence = record(findings=[finding("critical", about)])
+        assert verdict(evidence, waivers=waivers).verdict == expected
+
+
+def test_a_waiver_excuses_a_broken_rule_but_not_a_missing_measurement():
+    rules, waivers = [Rule(metric="m.auc", min=0.95)], [waiver(metric="m.auc")]
+    assert verdict(record(metrics=AUC), rules, waivers=waivers).rules[0].outcome == "waived"
+    assert verdict(record(), rules, waivers=waivers).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(0.76, "0.760"), (0.9996, "0.9996"), (-12.345, "−12.3"), (12345, "12,345"), (0.0, "0")],
+)
+def test_numbers_are_written_without_overclaiming(value, text):
+    assert wording.number(value) == text
