@@ -80,7 +80,7 @@ def leaves():
         for start in range(0, QUERIES, 200):
             np.argpartition((own[start : start + 200] @ theirs).toarray(), -5, axis=1)
 
-    ours = seconds_in_method(model, train, test)
+    ours = seconds_in_method(model, train, test, view="leaves")
     report("50,000 cases, 100 trees", ours, {"SciPy sparse product": by_sparse_product})
 
 

@@ -1,13 +1,14 @@
 """Every case that may serve as a precedent, and the search among them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from auditkit.plugin import Context, Dataset, Floats, Indices, batches, on_all_cores
+from auditkit.stats import Flags
 from auditkit_cases.copies import Marks, mark_cases, picture_marks
 from auditkit_cases.library import Entry
 from auditkit_cases.rulings import Rulings, gather_rulings
@@ -28,7 +29,7 @@ class Found:
     """Infinite where the case base ran out of precedents."""
 
     @property
-    def exists(self) -> "np.typing.NDArray[np.bool_]":
+    def exists(self) -> Flags:
         return np.isfinite(self.distances)
 
 
@@ -56,7 +57,7 @@ class CaseBase:
         data, row = self.locate(position)
         return self.rulings.by_case.get((data.split, row))
 
-    def collect(self, positions: Indices, read: Any) -> Features:
+    def collect(self, positions: Indices, read: Callable[[Dataset, Indices], Features]) -> Features:
         """`read(data, rows)` for these precedents, from whichever data set each is in."""
         flat = positions.ravel()
         sources = self.sources[flat]
@@ -134,7 +135,7 @@ def retrieve(
     )
     distances[scores == np.inf] = np.inf
     order = np.lexsort((positions, distances))[:, :count]
-    return Found(*(np.take_along_axis(part, order, 1) for part in (positions, distances)))
+    return Found(np.take_along_axis(positions, order, 1), np.take_along_axis(distances, order, 1))
 
 
 def _search(

@@ -11,6 +11,7 @@ import pandas as pd
 from PIL import Image
 
 from auditkit.plugin import Images, Indices, combined_digest
+from auditkit.stats import Flags
 from auditkit_cases.library import Cell
 
 
@@ -33,14 +34,14 @@ def spelling(value: Any) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def spelt_like(column: pd.Series, values: Sequence[Any]) -> "np.typing.NDArray[np.bool_]":
+def spelt_like(column: pd.Series, values: Sequence[Any]) -> Flags:
     """Which cells are spelt like one of these values."""
     wanted = set(map(spelling, values))
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
         numbers = [_number(text) for text in wanted]
         return np.asarray(column.isin([number for number in numbers if number is not None]))
     codes, known = pd.factorize(column, use_na_sentinel=False)
-    return np.array([spelling(value) in wanted for value in known], bool)[codes]
+    return np.isin(codes, [code for code, value in enumerate(known) if spelling(value) in wanted])
 
 
 def _number(text: str) -> float | None:

@@ -59,9 +59,9 @@ class Presenter:
                 examples.append(Example(picture=name, note=f"{note} ({name})"))
         return examples
 
-    def shelf(self, title: str, precedents: list[Precedent]) -> list[Shelf]:
-        examples = self.examples(precedents)
-        return [Shelf(title=title, examples=examples)] if examples else []
+    def shelf(self, title: str, case: str, precedents: list[Precedent]) -> Shelf:
+        itself = Example(case=case, note="This case")
+        return Shelf(title=title, examples=[itself, *self.examples(precedents)])
 
     def outcome(self, position: int) -> str:
         return self.subject.class_name(self.base.outcomes[position])
@@ -113,15 +113,11 @@ def explain_case(context: Context[CaseSettings], case: str, versus: int) -> Expl
     if entry := base.rulings.by_case.get((data.split, row)):
         outcome = subject.words.class_name(entry.review.outcome)
         sentences.append(f"This case was itself reviewed as “{outcome}” ({_ruling(entry)}).")
-    gallery = Gallery(
-        title="Precedents",
-        caption=f"Cases are compared by {base.view.description}.",
-        shelves=[
-            Shelf(title="This case", examples=[Example(case=case)]),
-            *shown.shelf("The nearest precedents", precedents),
-            *shown.shelf(f"The nearest with {alternative}", contrast),
-        ],
-    )
+    shelves = [shown.shelf("The nearest precedents", case, precedents)]
+    if contrast:
+        shelves.append(shown.shelf(f"The nearest with {alternative}", case, contrast))
+    caption = f"Cases are compared by {base.view.description}."
+    gallery = Gallery(title="This case beside its precedents", caption=caption, shelves=shelves)
     return Explanation(
         summary=" ".join(sentences),
         exhibits=[gallery, *differences, *shown.reviews(precedents + contrast)],

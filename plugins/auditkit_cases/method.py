@@ -4,36 +4,26 @@ import numpy as np
 
 from auditkit import stats, wording
 from auditkit.plugin import (
-    Bar,
-    Bars,
     Check,
     Context,
     Dataset,
-    Estimate,
-    Example,
-    Exhibit,
     Explanation,
     Finding,
     Floats,
-    Gallery,
-    Indices,
     Method,
     Metric,
     NotApplicable,
     Result,
-    Shelf,
-    Table,
 )
 from auditkit_cases import library
 from auditkit_cases.casebase import CaseBase, Found, build_case_base, retrieve, reuse
+from auditkit_cases.exhibits import accuracy_by_backing, contradictions
 from auditkit_cases.explanation import Presenter, explain_case
 from auditkit_cases.settings import CaseSettings, library_path
 
 _LEAST_CORRELATION = 0.3
-_LEAST_FOR_A_SHARE = 10
 _LEAST_PRECEDENTS_TO_CONTRADICT = 3
 _CONTRADICTIONS_LISTED = 100
-_CONTRADICTIONS_SHOWN = 3
 
 
 class Cases(Method[CaseSettings]):
@@ -82,6 +72,7 @@ class Cases(Method[CaseSettings]):
 
         classes = len(context.subject.task.classes)
         mixes = [np.bincount(side, minlength=classes) / len(rows) for side in (decisions, reused)]
+        reviews = [entry.review for entry in base.rulings.by_case.values()]
         metrics = {
             "agreement": share(decisions == reused, "Decisions that agree with precedent"),
             "chance_agreement": Metric(
@@ -92,15 +83,16 @@ class Cases(Method[CaseSettings]):
             ),
             "model_accuracy": share(right, "Accuracy of the model on the same cases"),
             "contradicted_share": share(contradicted, "Decisions against every precedent"),
-            **_library_metrics(base),
+            "reviewed_cases": Metric(value=len(reviews)),
+            "revised_outcomes": Metric(value=sum(r.outcome != r.recorded for r in reviews)),
         }
-        exhibits = _accuracy_by_backing(right, backing / counts, people)
+        exhibits = accuracy_by_backing(right, backing / counts, people)
         findings, shown = [], Presenter(context)
         if contradicted.any():
             confidence = context.subject.task.confidence(probabilities)
             at = np.flatnonzero(contradicted)[np.argsort(-confidence[contradicted], kind="stable")]
             findings.append(_finding([test.case(row) for row in rows[at]], len(rows)))
-            exhibits += _contradictions(shown, rows[at], found, at, decisions[at])
+            exhibits += contradictions(shown, rows[at], found, at, decisions[at])
         return Result(
             answer=_answer(context, base, metrics, len(rows)),
             metrics=metrics,
@@ -142,45 +134,6 @@ def _check_view(
     )
 
 
-def _library_metrics(base: CaseBase) -> dict[str, Metric]:
-    reviews = [entry.review for entry in base.rulings.by_case.values()]
-    revised = sum(review.outcome != review.recorded for review in reviews)
-    labels = ("Reviewed cases among the precedents", "Of those, with a revised outcome")
-    return {
-        name: Metric(value=value, label=label if reviews else None)
-        for name, value, label in zip(
-            ("reviewed_cases", "revised_outcomes"), (len(reviews), revised), labels, strict=True
-        )
-    }
-
-
-def _accuracy_by_backing(
-    right: stats.Flags, backing: Floats, people: Indices | None
-) -> list[Exhibit]:
-    bands = {
-        "All precedents": backing == 1,
-        "Most": (backing > 0.5) & (backing < 1),
-        "Some": (backing > 0) & (backing <= 0.5),
-        "None": backing == 0,
-    }
-    bars = [
-        Bar(
-            label=f"{name} ({wording.count(int(band.sum()), 'case')})",
-            **stats.share(right[band], None if people is None else people[band]).model_dump(),
-        )
-        for name, band in bands.items()
-        if band.sum() >= _LEAST_FOR_A_SHARE
-    ]
-    exhibit = Bars(
-        title="How often the model is right, by how many precedents back it",
-        caption="If accuracy falls as the backing does, decisions that go against precedent "
-        f"deserve a second look. A group of fewer than {_LEAST_FOR_A_SHARE} cases is left out.",
-        axis="Share of right decisions",
-        bars=bars,
-    )
-    return [exhibit] if bars else []
-
-
 def _finding(cases: list[str], looked_up: int) -> Finding:
     return Finding(
         code="cases.contradicts_precedent",
@@ -191,38 +144,6 @@ def _finding(cases: list[str], looked_up: int) -> Finding:
         "outcome is wrong, correct it with “auditkit cases revise”.",
         cases=cases[:_CONTRADICTIONS_LISTED],
     )
-
-
-def _contradictions(
-    shown: Presenter, rows: Indices, found: Found, queries: Indices, decisions: Indices
-) -> list[Exhibit]:
-    test, shelves = shown.subject.test, []
-    listed: list[list[str | int | float | Estimate | None]] = []
-    for row, query, decision in zip(rows, queries, decisions, strict=True):
-        positions = found.positions[query][found.exists[query]].tolist()
-        decided, outcome = shown.subject.class_name(decision), shown.outcome(positions[0])
-        listed.append([test.case(row), decided, outcome, ", ".join(map(shown.name, positions))])
-        if len(shelves) < _CONTRADICTIONS_SHOWN:
-            nearest = list(zip(positions[:3], found.distances[query].tolist(), strict=False))
-            examples = [Example(case=test.case(row), note="The case"), *shown.examples(nearest)]
-            title = f"Decided “{decided}”, although its precedents were “{outcome}”"
-            shelves.append(Shelf(title=title, examples=examples))
-    return [
-        Gallery(
-            title="The most confident decisions against every precedent",
-            caption="Each case is followed by its nearest precedents.",
-            shelves=shelves,
-        ),
-        Table(
-            title="All decisions against every precedent",
-            caption="The most confident first.",
-            personal=True,
-            detail=True,
-            export="contradictions",
-            columns=["Case", "Decision", "Precedents' outcome", "Precedents"],
-            rows=listed,
-        ),
-    ]
 
 
 def _answer(
@@ -239,6 +160,11 @@ def _answer(
     ]
     if context.subject.train is None:
         sentences.append("No training data was given, so the precedents are other test cases.")
+    if reviewed := len(base.rulings.by_case):
+        sentences.append(
+            f"The precedents include {wording.count(reviewed, 'reviewed case')}, "
+            f"{metrics['revised_outcomes'].value:,.0f} with a revised outcome."
+        )
     if unused := len(base.rulings.unused):
         sentences.append(
             f"{wording.count(unused, 'entry', 'entries')} of the case library could not be used "

@@ -38,7 +38,8 @@ def gather_rulings(context: Context[CaseSettings]) -> Rulings:
         if entry.review.target == target and entry.review.outcome in classes
         if getattr(entry.review, field) is not None
     ]
-    by_case, used = {}, set()
+    by_case: dict[tuple[str, int], Entry] = {}
+    used: set[int] = set()
     for data in context.subject.splits.values() if relevant else ():
         for entry, rows in zip(relevant, _find(context, data, relevant), strict=True):
             by_case |= {(data.split, row): entry for row in rows}

@@ -70,7 +70,7 @@ class Accuracy:
         low, high = np.quantile(self.random, [0.05, 0.95], axis=0).tolist()
         return Curve(
             title="How well the prototypes tell the classes apart",
-            caption="Each case gets the class of its nearest prototype. The band around the random "
+            caption="Each case gets the class of its nearest prototype. The range for the random "
             "picks holds nine draws in ten. Where the classes overlap, both lines stay near "
             f"guessing ({wording.number(self.chance, 2)}).",
             x_axis="Prototypes used",

@@ -71,7 +71,7 @@ def explain_case(
 ) -> Explanation:
     data, row = subject.locate(case)
     point = summary.space.points(data, np.array([row]))
-    shelves = [Shelf(title="This case", examples=[Example(case=case)])]
+    examples = [Example(case=case, note="This case")]
     sentences, distances = [], {}
     for label in (decided, versus):
         name, own = subject.class_name(label), summary.of_class(summary.prototypes, label)
@@ -81,7 +81,7 @@ def explain_case(
         squared, winner = nearest(summary.prototype_points[own], point)
         distances[label] = float(np.sqrt(squared[0]))
         example = _prototype(summary, own[winner[0]])
-        shelves.append(Shelf(title=f"Nearest prototype of “{name}”", examples=[example]))
+        examples.append(example)
         sentences.append(
             f"This case is itself a prototype of “{name}”."
             if example.case == case
@@ -100,7 +100,7 @@ def explain_case(
     gallery = Gallery(
         title="The nearest prototypes",
         caption=f"Cases are compared by {summary.space.description}.",
-        shelves=shelves,
+        shelves=[Shelf(title="This case, and the nearest of each class", examples=examples)],
     )
     return Explanation(summary=" ".join(sentences), exhibits=[gallery])
 

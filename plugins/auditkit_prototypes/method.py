@@ -93,7 +93,7 @@ class Prototypes(Method[PrototypeSettings]):
                     errors.near_criticisms, "Error rate near criticisms"
                 ),
                 "error_near_prototypes": metric(
-                    errors.near_prototypes, "Error rate near prototypes"
+                    errors.near_prototypes, "Error rate elsewhere in the same classes"
                 ),
                 "error_gap": metric(errors.gap),
             }
@@ -189,7 +189,7 @@ def _on_errors(errors: Errors | None) -> str:
     return (
         f"The model errs {'more' if low > 0 else 'less'} near criticisms: on "
         f"{errors.near_criticisms.value:.1%} of the test cases there, against "
-        f"{errors.near_prototypes.value:.1%} near prototypes."
+        f"{errors.near_prototypes.value:.1%} elsewhere in the same classes."
     )
 
 
@@ -203,7 +203,7 @@ def _error_bars(errors: Errors) -> Bars:
         axis="Share of wrong decisions",
         bars=[
             Bar(label="Near a criticism", **errors.near_criticisms.model_dump()),
-            Bar(label="Near a prototype", **errors.near_prototypes.model_dump()),
+            Bar(label="Elsewhere", **errors.near_prototypes.model_dump()),
         ],
     )
 

@@ -31,7 +31,8 @@ class Cloud:
 
     def witness(self) -> Floats:
         """Above zero where the prototypes under-represent the data, below where they overdo it."""
-        return self.to_all / len(self.points) - self.to_prototypes / len(self.prototypes)
+        density: Floats = self.to_all / len(self.points)
+        return density - self.to_prototypes / len(self.prototypes)
 
     def discrepancy(self) -> float:
         """The squared maximum mean discrepancy between the points and their prototypes."""

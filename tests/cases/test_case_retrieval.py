@@ -14,6 +14,7 @@ from auditkit.engine.workbench import load, set_up
 from auditkit.similarity import ColumnSpace
 from auditkit_cases import casebase
 from auditkit_cases.casebase import build_case_base, retrieve
+from auditkit_cases.exhibits import accuracy_by_backing
 from auditkit_cases.sensitivity import column_weights
 from subjects import audit_with, fit_pipeline, german_credit
 
@@ -177,6 +178,19 @@ def test_a_hard_task_is_reliable_and_repeatable(data_folder, classifier):
     assert first.evidence["cases"].status == "ok"
     assert first.evidence == second.evidence
     assert first.gathered.annex == second.gathered.annex
+
+
+@pytest.mark.parametrize(
+    ("sizes", "labels"),
+    [
+        ((3, 20, 20, 20), ["All (20 cases)", "Most (20 cases)", "None or some (23 cases)"]),
+        ((20, 0, 20, 1), ["Most or all (21 cases)", "None (20 cases)"]),
+    ],
+)
+def test_no_small_group_can_be_worked_out_from_the_chart(sizes, labels):
+    backing = np.repeat([0, 0.4, 0.8, 1], sizes)
+    (chart,) = accuracy_by_backing(backing > 0, backing, None)
+    assert [bar.label for bar in chart.bars] == labels
 
 
 def test_sampling_is_recorded():

@@ -6,6 +6,8 @@ import pytest
 from case_projects import Project
 from PIL import Image
 
+from auditkit_cases.explanation import explain_case
+
 NETWORKS = """
 import zlib
 import torch
@@ -67,7 +69,7 @@ def test_a_reviewed_picture_is_found_after_a_rename_and_retained_after_removal(p
     renamed.unlink()
     assert pictures.precedents("test:0")[0] == ("library", 0, "red")
     audit = pictures.audit("test:0")
-    nearest = audit.gathered.annex.decisions[0].grounds["cases"].exhibits[0].shelves[1].examples[0]
+    nearest = audit.gathered.annex.decisions[0].grounds["cases"].exhibits[0].shelves[0].examples[1]
     assert nearest.picture in audit.gathered.annex_files
     assert audit.evidence["cases"].status == "ok"
 
@@ -106,5 +108,5 @@ def test_texts(tmp_path):
     project.revise("train:1", "ham")
     project.save(train=train.drop(1), test=train.drop(1))
     assert project.precedents("test:0", 1) == [("library", 0, "ham")]
-    differences = project.audit("test:0").gathered.annex.decisions[0].grounds["cases"].exhibits[1]
+    differences = explain_case(project.context(), "test:0", 0).exhibits[1]
     assert differences.rows == [["now", "today"]]
