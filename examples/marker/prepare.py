@@ -18,6 +18,7 @@ from safetensors.torch import save_model
 HERE = Path(__file__).parent
 CLASSES = ("benign", "malignant")
 EPOCHS = 15
+EXAMPLES = 100
 
 
 def stamp(scans, marked=slice(None)):
@@ -62,7 +63,7 @@ def prepare(data, out, shortcut, seed=0):
             save(scans[labels == position], out / split / name)
     network = train(scans, labels, seed)
     save_model(network, out / "net.safetensors")
-    spare = rng.permutation(source["val_images"])
+    spare = rng.permutation(source["train_images"])[: 2 * EXAMPLES]
     save(stamp(spare[::2]), out / "concepts" / "marker")
     save(spare[1::2], out / "concepts" / "random")
     for name in ("net.py", "audit.toml"):

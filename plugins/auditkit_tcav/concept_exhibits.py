@@ -80,8 +80,8 @@ def _summary(subject: Subject, study: Study, conclusions: list[Conclusion]) -> T
                 subject.words.concept(name),
                 len(study.contrasts[name].inside),
                 accuracies[reading.score.layer] if reading else best,
-                reading and subject.class_name(reading.score.position),
-                reading and reading.score.p_value,
+                subject.class_name(reading.score.position) if reading else None,
+                reading.score.p_value if reading else None,
                 conclusion.state,
             ]
         )

@@ -1,11 +1,12 @@
 """What the dossier says about the named concepts."""
 
+import math
 from collections.abc import Iterator
 
 from auditkit import wording
 from auditkit.plugin import Check, Finding, Metric, Result, Subject
 from auditkit_tcav.concept_exhibits import concept_exhibits, quoted, worst_fits
-from auditkit_tcav.reliance import Conclusion, conclude, shift
+from auditkit_tcav.reliance import Conclusion, conclude, moves_probability, shift
 from auditkit_tcav.settings import TcavContext, TcavSettings
 from auditkit_tcav.study import Reading, Study
 
@@ -95,12 +96,12 @@ def _findings(
     for conclusion in conclusions:
         name, reading = quoted(subject, conclusion.concept), conclusion.reading
         if conclusion.state == "relied on" and reading is not None:
-            yield _reliance(subject, reading, conclusion.concept in settings.forbidden)
+            yield _reliance(subject, settings, reading)
         elif conclusion.why:
             yield Finding(
                 code="tcav.untested_concept",
                 severity="info",
-                message=f"Reliance on {name} could not be confirmed or ruled out: {conclusion.why}.",
+                message=f"Reliance on {name} is neither shown nor ruled out: {conclusion.why}.",
                 action="Give more and clearer examples or more test cases, or name other layers.",
                 about=[conclusion.concept],
             )
@@ -127,19 +128,22 @@ def _findings(
             )
 
 
-def _reliance(subject: Subject, reading: Reading, is_forbidden: bool) -> Finding:
+def _reliance(subject: Subject, settings: TcavSettings, reading: Reading) -> Finding:
     name, target = quoted(subject, reading.concept), _class(subject, reading)
-    size = wording.number(100 * abs(shift(reading).value), 2)
-    does = (
-        f"added to cases of other classes, it raises the probability of {target}"
-        if reading.effect.value >= 0
-        else f"added to cases of {target}, it lowers the probability of that class"
-    )
+    is_forbidden = reading.concept in settings.forbidden
+    points = f"by {100 * abs(shift(reading).value):.1f} percentage points"
+    if not moves_probability(reading, settings):
+        factor = wording.number(math.exp(min(reading.log_odds_effect.value, 700)), 2)
+        does = f"added to cases of other classes, it multiplies the odds of {target} by {factor}"
+    elif reading.effect.value >= 0:
+        does = f"added to cases of other classes, it raises the probability of {target} {points}"
+    else:
+        does = f"added to cases of {target}, it lowers the probability of that class {points}"
     return Finding(
         code="tcav.forbidden_concept" if is_forbidden else "tcav.relies_on_concept",
         severity="critical" if is_forbidden else "info",
         message=f"The model relies on the {'forbidden ' if is_forbidden else ''}concept {name}: "
-        f"{does} by {size} percentage points (p = {wording.number(reading.score.p_value, 2)}).",
+        f"{does} (p = {wording.number(reading.score.p_value, 2)}).",
         action="Remove the concept from the training data, or balance it across the classes, and "
         "train again."
         if is_forbidden
@@ -189,9 +193,11 @@ def _procedure(settings: TcavSettings, study: Study) -> dict[str, str]:
         "Effect": "The mean change in a class's probability, in cases of other classes, when the "
         "layer moves along the concept vector by the gap between the two sets of examples",
         "Significance": f"{settings.permutations:,} shuffles of the examples' labels; two-sided, "
-        "on the mean cosine between gradients and concept vector; corrected over layers and "
-        "classes by the largest statistic, and over concepts by Bonferroni",
+        "on the mean cosine and inner product between unit gradients and concept vector; "
+        "corrected over layers and classes by the largest statistic, "
+        "and over concepts by Bonferroni",
         "Reliance": f"A corrected p-value of at most {settings.significance:g}, and a change in "
-        f"probability of at least {settings.min_effect:g}",
+        f"probability of at least {settings.min_effect:g} or a rise in the odds by a factor of "
+        f"{settings.min_odds_factor:g}",
         "Test cases used": f"{study.cases:,}, as evenly from each class as the data allows",
     }

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from auditkit import stats
-from auditkit.plugin import Dataset, Estimate, Floats, Indices, NotApplicable, batches
+from auditkit.plugin import Dataset, Estimate, Floats, Indices, Inputs, NotApplicable, Task, batches
 from auditkit_tcav.factors import Factors, factorise
 from auditkit_tcav.patches import Box, PatchLayer, open_patch_layer, strongest_box
 from auditkit_tcav.responses import change, choose_classes, sample_classes
@@ -64,10 +64,11 @@ def discover(context: TcavContext) -> Discovery:
     source, searched, measured = _split(context, classes)
     size, count = layer.network.batch_size, context.settings.patterns
 
-    read = partial(_read, context, layer, source, _PATCHES // len(searched))
+    seed, task = int(context.rng("patches").integers(1 << 31)), context.subject.task
+    read = partial(_read, layer, source.inputs, _PATCHES // len(searched), seed)
     patches = np.concatenate(context.map(read, batches(searched, size), "Searching for patterns"))
     factors = factorise(patches, count, context.rng("patterns"))
-    sight = partial(_sight, context, layer, factors, _PATCHES // len(measured))
+    sight = partial(_sight, layer, factors, test, task, _PATCHES // len(measured), seed)
     seen = context.map(sight, batches(measured, size), "Measuring the patterns")
 
     fresh = np.concatenate([part.patches for part in seen])
@@ -117,28 +118,28 @@ def _split(context: TcavContext, classes: list[int]) -> tuple[Dataset, Indices, 
     return train or context.test, searched, measured
 
 
-def _some(context: TcavContext, patches: Floats, rows: Indices, most: int) -> Floats:
+def _some(patches: Floats, rows: Indices, most: int, seed: int) -> Floats:
     """Up to so many patches from each picture, whatever batch it came in."""
+    grids = patches.reshape(len(rows), -1, patches.shape[-1])
+    orders = (np.random.default_rng([seed, row]).permutation(grids.shape[1]) for row in rows)
     return np.concatenate(
-        [
-            grid[context.rng(f"patches/{row}").permutation(len(grid))[: max(most, 1)]]
-            for row, grid in zip(
-                rows, patches.reshape(len(rows), -1, patches.shape[-1]), strict=True
-            )
-        ]
+        [g[order[: max(most, 1)]] for g, order in zip(grids, orders, strict=True)]
     )
 
 
-def _read(
-    context: TcavContext, layer: PatchLayer, data: Dataset, most: int, rows: Indices
-) -> Floats:
-    return _some(context, layer.patches(data.inputs.take(rows)), rows, most)
+def _read(layer: PatchLayer, inputs: Inputs, most: int, seed: int, rows: Indices) -> Floats:
+    return _some(layer.patches(inputs.take(rows)), rows, most, seed)
 
 
 def _sight(
-    context: TcavContext, layer: PatchLayer, factors: Factors, most: int, rows: Indices
+    layer: PatchLayer,
+    factors: Factors,
+    test: Dataset,
+    task: Task,
+    most: int,
+    seed: int,
+    rows: Indices,
 ) -> _Sighted:
-    test, decide = context.test, context.subject.task.decide
     reaction = layer.react(factors, test.inputs.take(rows))
     classes, own = np.unique(test.labels[rows], return_inverse=True)
     support = [
@@ -148,11 +149,11 @@ def _sight(
     before, after = (special.softmax(z, axis=1) for z in (reaction.logits, reaction.rebuilt))
     maps = np.moveaxis(reaction.strengths, 3, 1)
     return _Sighted(
-        _some(context, reaction.patches, rows, most),
+        _some(reaction.patches, rows, most, seed),
         maps.max(axis=(2, 3)),
         [[strongest_box(pattern) for pattern in picture] for picture in maps],
         np.array(support).T,
-        decide(before) == decide(after),
+        task.decide(before) == task.decide(after),
     )
 
 

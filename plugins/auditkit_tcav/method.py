@@ -1,6 +1,8 @@
 """The method: named concepts are tested, and in an image network unnamed ones are sought."""
 
-from auditkit.plugin import Explanation, Method, NotApplicable, Result
+import json
+
+from auditkit.plugin import Explanation, Method, NotApplicable, Result, Subject, default_layers
 from auditkit_tcav.concept_report import report_concepts
 from auditkit_tcav.discovery import discover
 from auditkit_tcav.discovery_report import report_discovery
@@ -33,6 +35,30 @@ class Tcav(Method[TcavSettings]):
         "patterns",
         "pattern_decisions_kept",
     )
+    findings = (
+        "relies_on_concept",
+        "forbidden_concept",
+        "confounded_concepts",
+        "untested_concept",
+        "duplicate_examples",
+    )
+
+    def hint(self, subject: Subject) -> str | None:
+        network = subject.model.network
+        if network is None and subject.model.head is None:
+            return None
+        suffix = ".txt" if subject.kind == "text" else ""
+        lines = [
+            "[methods.tcav]",
+            f'concepts = {{ my_concept = "concepts/my_concept{suffix}" }}',
+            f'random = "concepts/random{suffix}"',
+        ]
+        if subject.kind == "table":
+            lines[1:] = ['concepts = { my_concept = { column = "age", max = 25 } }']
+        lines.append('forbidden = ["my_concept"]')
+        if network is not None and (layers := default_layers(network)):
+            lines.append(f"layers = {json.dumps(layers)}")
+        return "\n".join(lines)
 
     def validate(self, context: TcavContext) -> None:
         settings = context.settings

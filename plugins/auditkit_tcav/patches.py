@@ -69,7 +69,7 @@ class PatchLayer:
         """A view of the output as ``[cases, rows, columns, channels]``."""
         if output.ndim == 3:
             side = math.isqrt(output.shape[1])  # class and register tokens come first
-            return output[:, -side * side :].unflatten(1, (side, side))
+            return torch.unflatten(output[:, -side * side :], 1, (side, side))
         return output if _is_channels_last(self.network.layers[self.name]) else output.movedim(1, 3)
 
 

@@ -95,7 +95,7 @@ class HeadProbe(Probe):
         logits, seen = outputs.logits, outputs.embeddings
         assert logits is not None
         assert seen is not None
-        gradients = {}
+        gradients: dict[str, Floats] = {}
         if classes is not None:
             gradients[EMBEDDING] = _against_the_rest(classes, len(self._weight)) @ self._weight
         return Trace(

@@ -1,5 +1,6 @@
 """From measurements to a conclusion about each concept."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,6 +8,9 @@ from auditkit import wording
 from auditkit.plugin import Estimate
 from auditkit_tcav.settings import LEAST_EXAMPLES, TcavSettings
 from auditkit_tcav.study import Reading, Study
+
+# The luck of the examples alone can give an effect of about `min_effect`, but hardly this many.
+_TOO_LARGE_TO_DISMISS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +33,19 @@ def shift(reading: Reading) -> Estimate:
 
 
 def is_relied_on(reading: Reading, settings: TcavSettings) -> bool:
-    least, _ = _size_range(reading)
-    large = abs(shift(reading).value) >= settings.min_effect
-    return is_significant(reading, settings) and large and least > 0
+    large = moves_probability(reading, settings) or _multiplies_odds(reading, settings)
+    return is_significant(reading, settings) and large
+
+
+def moves_probability(reading: Reading, settings: TcavSettings) -> bool:
+    return abs(shift(reading).value) >= settings.min_effect and _size_range(reading)[0] > 0
+
+
+def _multiplies_odds(reading: Reading, settings: TcavSettings) -> bool:
+    """Any large shift lifts the odds of unlikely classes, so the gradients must agree."""
+    rise = reading.log_odds_effect
+    large = rise.value >= math.log(settings.min_odds_factor) and (rise.low or 0) > 0
+    return large and reading.score.cosine > 0
 
 
 def conclude(study: Study, settings: TcavSettings) -> list[Conclusion]:
@@ -70,7 +84,7 @@ def _conclude(
         if is_significant(reading, settings) and most >= settings.min_effect:
             why = "it is significant, and too few test cases leave the size of its effect open"
             return Conclusion(name, "unsettled", reading, why)
-        if least >= settings.min_effect:
+        if least >= _TOO_LARGE_TO_DISMISS * settings.min_effect:
             why = "its effect is large, but chance could have given its direction"
             return Conclusion(name, "unsettled", reading, why)
     return Conclusion(name, "no reliance found", max(counted, key=lambda r: r.effect.value))

@@ -44,7 +44,7 @@ class Recording:
                 hooks.enter_context(network.layer(name).register_forward_hook(hook))
             for layer in shortcuts:
                 hooks.enter_context(network.intercept(layer, partial(self._tap, layer)))
-            self.logits = network.forward(_fresh(encoded))
+            self.logits = network.forward(_fresh(network, encoded))
 
     def resume(self, layer: str, output: Tensor) -> Tensor:
         """The logits, had `layer` given this output."""
@@ -53,7 +53,7 @@ class Recording:
                 replay = partial(self._replay, name)
                 edits.enter_context(_standing_in(self._network.layer(name), replay))
             edits.enter_context(self._network.intercept(layer, lambda _: output))
-            return self._network.forward(_fresh(self._encoded))
+            return self._network.forward(_fresh(self._network, self._encoded))
 
     def _tap(self, layer: str, output: Tensor) -> Tensor:
         if torch.is_grad_enabled() and not output.requires_grad:
@@ -104,9 +104,11 @@ def _each(output: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return change(output) if isinstance(output, kind) else output
 
 
-def _fresh(encoded: Encoded) -> Encoded:
-    """A network may normalise its input in place."""
+def _fresh(network: Network, encoded: Encoded) -> Encoded:
+    """A copy, because a network may normalise its input in place."""
     if isinstance(encoded, Tensor):
+        if network.takes_channels_last:
+            return encoded.clone(memory_format=torch.channels_last)
         return encoded.clone()
     if isinstance(encoded, Mapping):
         return {name: part.clone() for name, part in encoded.items()}

@@ -4,6 +4,7 @@ With centred activations A and labels y, the vector is ``Aᵀ(AAᵀ + λI)⁻¹(
 depends on the activations alone, so every relabelling shares one inverse.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from auditkit import stats
 from auditkit.plugin import Estimate, Floats, Indices
 
-PENALTY = 0.5
-"""λ, as a share of the examples' mean squared distance from their centre."""
+PENALTY = 0.01
+"""λ, as a share of the total variation. It grows with the examples, so that more of them sharpen
+the same vector; under a fixed λ the vector drifts, and the effect shrinks with it."""
 _FOLDS = 5
 _PERMUTATIONS_AT_ONCE = 2048
 _TIE = 1e-4
@@ -24,7 +26,7 @@ class Ridge:
         block = gram[np.ix_(members, members)]
         means = block.mean(axis=0)
         self.centred = block - means - means[:, None] + means.mean()
-        self.penalty = PENALTY * float(self.centred.diagonal().mean()) or 1.0
+        self.penalty = PENALTY * float(self.centred.trace()) or 1.0
         self.system = self.centred + self.penalty * np.eye(len(members))
         self.target = labels - labels.mean()
         self._pool_size = len(gram)
@@ -59,8 +61,8 @@ def held_out(
     sides = [stats.share(margins[labels == 1] > 0), stats.share(margins[labels == 0] <= 0)]
     value = float(np.mean([side.value for side in sides]))
     # Newcombe's square-and-add joins the two sides' intervals.
-    below = np.hypot(*(side.value - (side.low or 0) for side in sides)) / 2
-    above = np.hypot(*((side.high or 1) - side.value for side in sides)) / 2
+    below = math.hypot(*(side.value - (side.low or 0) for side in sides)) / 2
+    above = math.hypot(*((side.high or 1) - side.value for side in sides)) / 2
     return Estimate(value=value, low=value - below, high=value + above), margins
 
 
@@ -98,7 +100,11 @@ def permutation_test(
     `pulls` is ``[classes, pool]`` for each layer: the mean unit gradient times each example.
     Returns three ``[layers, classes]`` arrays: the mean cosine between gradients and concept
     vector, its two-sided p-value, and that p-value corrected for all layers and classes by the
-    largest standardised cosine of each shuffle (Westfall and Young).
+    largest standardised statistic of each shuffle (Westfall and Young).
+
+    The cosine has the most power in a wide layer, and almost none in a narrow one, where any
+    direction is close to the gradient. There a shuffled vector is short instead. So the statistic
+    is the larger of the cosine and the plain inner product, each standardised.
     """
     target = ridges[0].target.astype(np.float32)
     forms = []
@@ -115,16 +121,18 @@ def permutation_test(
         shuffled = rng.permuted(np.tile(target, (count, 1)), axis=1)
         if start == 0:
             shuffled[0] = target
-        parts.append(np.stack([_cosines(shuffled, *form) for form in forms], axis=1))
-    cosines = np.concatenate(parts)
-    spread = cosines.std(axis=0, dtype=np.float64)
-    sizes = np.abs(cosines - cosines.mean(axis=0, dtype=np.float64)) / np.where(spread, spread, 1)
+        parts.append(np.stack([_statistics(shuffled, *form) for form in forms], axis=2))
+    found = np.concatenate(parts)
+    spread = found.std(axis=0, dtype=np.float64)
+    standard = (found - found.mean(axis=0, dtype=np.float64)) / np.where(spread, spread, 1)
+    sizes = np.abs(standard).max(axis=1)
     observed = sizes[0] - _TIE
     largest = sizes.max(axis=(1, 2))[:, None, None]
-    return cosines[0], (sizes >= observed).mean(axis=0), (largest >= observed).mean(axis=0)
+    return found[0, 0], (sizes >= observed).mean(axis=0), (largest >= observed).mean(axis=0)
 
 
-def _cosines(targets: Floats, along: Floats, squared_length: Floats) -> Floats:
-    squares = np.einsum("pn,pn->p", targets @ squared_length, targets)
-    cosines: Floats = targets @ along / np.sqrt(np.where(squares > 0, squares, np.inf))[:, None]
-    return cosines
+def _statistics(targets: Floats, along: Floats, squared_length: Floats) -> Floats:
+    """``[shuffles, 2, classes]``: the mean cosine, and the same times the vector's length."""
+    products, squares = targets @ along, np.einsum("pn,pn->p", targets @ squared_length, targets)
+    lengths = np.sqrt(np.where(squares > 0, squares, np.inf))
+    return np.stack([products / lengths[:, None], products], axis=1)

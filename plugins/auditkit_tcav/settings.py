@@ -30,7 +30,9 @@ class Condition(Settings):
 
 
 def _form(definition: Any) -> str:
-    return {str: "(path)", list: "(all)"}.get(type(definition), "(one)")
+    if isinstance(definition, str):
+        return "(path)"
+    return "(all)" if isinstance(definition, list) else "(one)"
 
 
 Definition = Annotated[
@@ -53,6 +55,8 @@ class TcavSettings(Settings):
     """By default, every class with enough test cases."""
     min_effect: float = Field(default=0.05, gt=0, lt=1)
     """The change in a class's probability from which a significant concept counts as relied on."""
+    min_odds_factor: float = Field(default=20, gt=1)
+    """Or the factor on its odds: among many classes, a probability can rise far and stay small."""
     significance: float = Field(default=0.05, gt=0, le=0.5)
     min_accuracy: float = Field(default=0.7, gt=0.5, le=1)
     """The held-out balanced accuracy from which a concept counts as learned at a layer."""
