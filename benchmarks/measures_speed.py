@@ -1,7 +1,7 @@
 """The measuring methods, beside the usual way to get the same figures.
 
     python benchmarks/measures_speed.py                      tables
-    python benchmarks/measures_speed.py --hub MODEL...       robustness of image models
+    python benchmarks/measures_speed.py --hub MODEL          robustness of an image model
 
 auditkit's time is the method's own within `evaluate`. No time includes the test predictions.
 """
@@ -116,8 +116,8 @@ def time_tables():
             print(f"{name:14} {method:12} {ours:7.3f} s {peer}")
 
 
-def time_pictures(hub):
-    paths = sorted((DATA / "concepts/random").iterdir())[:300]
+def time_pictures(hub, photos):
+    paths = sorted((DATA / "concepts/random").iterdir())[:photos]
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "photo").mkdir()
         for path in paths:
@@ -130,9 +130,10 @@ def time_pictures(hub):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hub", nargs="+")
-    if hubs := parser.parse_args().hub:
-        for hub in hubs:
-            time_pictures(hub)
+    parser.add_argument("--hub")
+    parser.add_argument("--photos", type=int, default=250)
+    options = parser.parse_args()
+    if options.hub:
+        time_pictures(options.hub, options.photos)
     else:
         time_tables()

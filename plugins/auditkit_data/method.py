@@ -30,9 +30,9 @@ from auditkit_data.sketches import match_sketches, sketch_split
 
 _FAULTS = {
     "data.target_leak": "an input that gives the outcome away",
-    "data.overlap": "overlap between training and test data",
+    "data.overlap": "test cases that overlap the training data",
     "data.label_conflict": "inputs with conflicting labels",
-    "data.drift": "drift from training to test data",
+    "data.drift": "drift between the splits",
 }
 _COPIES = {
     "table": "equal rows, rows that differ in one column, and numbers that differ slightly",

@@ -21,7 +21,7 @@ def _beyond_coincidence(in_test: stats.Flags, in_training: stats.Flags, least: f
     # Training cases match in pairs, which doubles their variance.
     spread = pooled * (1 - pooled) * (1 / len(in_test) + 2 / len(in_training))
     excess = in_test.mean() - in_training.mean()
-    return bool(excess >= least and special.ndtr(-excess / np.sqrt(spread)) < _LEVEL)
+    return bool(excess > least and special.ndtr(-excess / np.sqrt(spread)) < _LEVEL)
 
 
 def _common_twins(matches: Matches, train: Dataset) -> stats.Flags:
@@ -33,14 +33,16 @@ def copies(context: Context[Any], matches: Matches) -> Part:
     exact = source_of(matches.identity, len(train))
     source = np.where(exact >= 0, exact, matches.near)
     copied = (exact >= 0) & matches.distinctive[len(train) :]
-    fault, by_chance = "are copies or near copies of training cases", None
-    if _beyond_coincidence((exact >= 0) & ~copied, common := _common_twins(matches, train), least):
+    fault, by_chance = "are copies or near copies of training cases", 0.0
+    common = _common_twins(matches, train)
+    # Once overlap is certain, any clear excess of equal rows belongs to it.
+    if _beyond_coincidence((exact >= 0) & ~copied, common, 0 if copied.mean() >= least else least):
         copied, by_chance = exact >= 0, common.mean()
     if matches.near_in_training is None:
         copied |= matches.near >= 0
     elif _beyond_coincidence((source >= 0) & ~copied, matches.near_in_training, least):
         copied, by_chance = source >= 0, matches.near_in_training.mean()
-    if by_chance:
+    if by_chance >= least / 2:
         fault = (
             f"closely match a training case, against {wording.percent(by_chance)} among the "
             "training cases themselves"

@@ -44,7 +44,7 @@ def splits_table(subject: Subject, both: pd.DataFrame, identity: Indices) -> Tab
     return Table(
         title="Data sheet",
         columns=["What", *_split_names(subject)],
-        rows=rows,
+        rows=[[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows],
         personal=min(map(len, splits)) < _LEAST_CASES,
         detail=subject.train is not None,
     )
@@ -65,14 +65,14 @@ def columns_table(subject: Subject, both: pd.DataFrame) -> Table:
             "Input",
             "Holds",
             "Different values",
-            *(f"Missing in {split.lower()}" for split in _split_names(subject)),
+            *(f"Share missing in {split.lower()}" for split in _split_names(subject)),
         ],
         rows=[
             [
                 subject.words.column(name),
                 "categories" if stats.numbers_in(both[name]) is None else "numbers",
                 int(both[name].nunique()),
-                *(wording.percent(shares[name]) for shares in missing),
+                *(float(shares[name]) for shares in missing),
             ]
             for name in names
         ],

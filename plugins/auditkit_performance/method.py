@@ -104,7 +104,7 @@ class Performance(Method[PerformanceSettings]):
             metrics={
                 name: Metric(
                     **value.model_dump(),
-                    label=LABELS[name],
+                    label=_label(subject, name),
                     sample_size=len(test),
                     better=_BETTER.get(name),
                 )
@@ -127,6 +127,18 @@ class Performance(Method[PerformanceSettings]):
             ],
             procedure=_procedure(subject, event, len(forecasts.bins())),
         )
+
+
+def _label(subject: Subject, metric: str) -> str:
+    if subject.task.positive is None:
+        return LABELS[metric]
+    positive = f"“{subject.class_name(subject.task.positive)}”"
+    return LABELS[metric] + {
+        "sensitivity": f" (share of {positive} found)",
+        "specificity": " (share of the others cleared)",
+        "positive_predictive_value": f" (share of {positive} decisions right)",
+        "negative_predictive_value": " (share of the other decisions right)",
+    }.get(metric, "")
 
 
 def _forecasts(subject: Subject, probabilities: Floats) -> tuple[Forecasts, str]:

@@ -31,41 +31,63 @@ def error_bars(groupings: Sequence[Grouping], errors: Measure, min_people: int) 
     return Bars(title="Error rate by group", caption=caption, axis="Error rate", bars=bars)
 
 
-def group_table(
+def group_tables(
     subject: Subject,
     grouping: Grouping,
     measures: Mapping[str, Measure],
     gaps: Sequence[Comparison],
     min_people: int,
     number: int,
-) -> Table:
+) -> list[Table]:
     """With a tiny group the whole table goes to the annex: subtraction would reveal it."""
-    rows: list[list[Cell]] = []
-    enough = judged(grouping, min_people)
-    for at, (group, members) in enumerate(zip(grouping.groups, grouping.members(), strict=True)):
-        worse = [_short(gap.measure) for gap in gaps if gap.group == group]
-        note = f"Gap: {', '.join(worse)}" if worse else "" if enough[at] else "Not judged"
-        rows.append(
-            [group.value, len(members), *(m.within(members) for m in measures.values()), note]
+    personal = bool(grouping.people.min() < LEAST_PEOPLE_SHOWN or len(grouping.groups) > _MOST_ROWS)
+    members, enough = grouping.members(), judged(grouping, min_people)
+    tables = []
+    for topic, (caption, names) in _topics(subject).items():
+        rows: list[list[Cell]] = []
+        for group, cases, is_judged in zip(grouping.groups, members, enough, strict=True):
+            worse = [
+                _short(g.measure) for g in gaps if g.group == group and g.measure.name in names
+            ]
+            note = f"Gap: {', '.join(worse)}" if worse else "" if is_judged else "Not judged"
+            rows.append(
+                [group.value, len(cases), *(measures[n].within(cases) for n in names), note]
+            )
+        tables.append(
+            Table(
+                title=f"{topic} by {' and '.join(map(subject.words.column, grouping.columns))}",
+                caption=caption if number == 1 or personal else "",
+                columns=["Group", "Cases", *(measures[name].label for name in names), "Note"],
+                rows=rows,
+                personal=personal,
+                export=f"{topic.lower()}_{number}" if personal else None,
+                detail=True,
+            )
         )
-    personal = bool(grouping.people.min() < LEAST_PEOPLE_SHOWN or len(rows) > _MOST_ROWS)
-    positive = subject.task.positive
-    caption = (
-        "Stated less actual: the model's mean confidence less the share that it gets right."
-        if positive is None
-        else f"Base rate: the share that truly is “{subject.class_name(positive)}”. Selection "
-        "rate: the share that the model decides so. Stated less actual: its mean probability "
-        "less the base rate."
-    )
-    return Table(
-        title=f"Results by {' and '.join(map(subject.words.column, grouping.columns))}",
-        caption=f"{caption} A rate over fewer than {LEAST_PEOPLE_SHOWN} people is left out.",
-        columns=["Group", "Test cases", *(m.label for m in measures.values()), "Note"],
-        rows=rows,
-        personal=personal,
-        export=f"groups_{number}" if personal else None,
-        detail=True,
-    )
+    return tables
+
+
+def _topics(subject: Subject) -> dict[str, tuple[str, list[str]]]:
+    """Three intervals are as many as fit across a page."""
+    small = f"A rate over fewer than {LEAST_PEOPLE_SHOWN} people is left out."
+    if subject.task.positive is None:
+        caption = (
+            "Stated less actual: the model's mean confidence less the share that it gets right."
+        )
+        return {"Errors": (caption, ["error_rate", "calibration"])}
+    positive = f"“{subject.class_name(subject.task.positive)}”"
+    return {
+        "Errors": (
+            f"False negatives: the share of the {positive} cases that the model misses. False "
+            f"positives: the share of the others that it takes for {positive}. {small}",
+            ["error_rate", "false_negative_rate", "false_positive_rate"],
+        ),
+        "Decisions": (
+            f"Base rate: the share that truly is {positive}. Selection rate: the share that the "
+            "model decides so. Stated less actual: its mean probability less the base rate.",
+            ["base_rate", "selection_rate", "calibration"],
+        ),
+    }
 
 
 def _short(measure: Measure) -> str:

@@ -122,25 +122,23 @@ def selection_findings(
         return []
     every = [c for g in groupings for c in compare(g, [found["selection_rate"]], min_people)]
     sure = [c for c in supported(every) if c.own - c.rest >= 0.05]
-    findings = []
-    for grouping in groupings:
-        if mine := [c for c in sure if c.grouping is grouping]:
-            top = max(mine, key=lambda comparison: comparison.own - comparison.rest)
-            base = found["base_rate"].contrast(grouping.codes, len(grouping.groups))
-            at = grouping.groups.index(top.group)
-            findings.append(
-                Finding(
-                    code="subgroups.selection_differs",
-                    severity="info",
-                    message=f"The model decides “{subject.class_name(subject.task.positive)}” for "
-                    f"{_roughly(top.own)} of the group “{top.group.shown}” and "
-                    f"{_roughly(top.rest)} of everyone else; the true shares are "
-                    f"{_roughly(base.own[at])} and {_roughly(base.rest[at])}.",
-                    action="Decide whether this difference is justified for the intended use.",
-                    about=[*grouping.columns, *top.group.keys],
-                )
-            )
-    return findings
+    if not sure:
+        return []
+    top = max(sure, key=lambda comparison: comparison.own - comparison.rest)
+    base = found["base_rate"].contrast(top.grouping.codes, len(top.grouping.groups))
+    at = top.grouping.groups.index(top.group)
+    return [
+        Finding(
+            code="subgroups.selection_differs",
+            severity="info",
+            message="Selection rates differ: at the widest, the model decides "
+            f"“{subject.class_name(subject.task.positive)}” for {_roughly(top.own)} of the group "
+            f"“{top.group.shown}” and {_roughly(top.rest)} of everyone else; the true shares are "
+            f"{_roughly(base.own[at])} and {_roughly(base.rest[at])}.",
+            action="Decide whether these differences are justified for the intended use.",
+            about=list(dict.fromkeys(comparison.grouping.columns[0] for comparison in sure)),
+        )
+    ]
 
 
 def shuffle_check(

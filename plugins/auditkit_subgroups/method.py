@@ -83,22 +83,19 @@ class Subgroups(Method[SubgroupSettings]):
             )
         worse = [c for c in gaps.supported(comparisons) if c.matters(settings.gap_ratio)]
         proxies = [p for g in whole for p in find_proxies(context, g, gaps.judged(g, least))]
-        stand_ins = proxy_findings(subject, proxies, settings.proxy_auc)
+        stand_ins = [proxy for proxy in proxies if proxy.reaches(settings.proxy_auc)]
 
         shown: list[Exhibit] = [exhibits.error_bars(whole, found["error_rate"], least)]
-        shown += [
-            exhibits.group_table(subject, grouping, found, worse, least, number)
-            for number, grouping in enumerate(groupings, 1)
-            if len(grouping.groups) > 1
-        ]
+        for number, grouping in enumerate([g for g in groupings if len(g.groups) > 1], 1):
+            shown += exhibits.group_tables(subject, grouping, found, worse, least, number)
         shown += [exhibits.proxy_table(subject, proxies)] if proxies else []
-        revealing = {f.about[0] for f in stand_ins if f.code == "subgroups.proxy"}
+        revealing = {proxy.column for proxy in stand_ins}
         return Result(
             answer=_answer(comparisons, worse, len(revealing) if proxies else None),
             metrics=_gap_metrics(whole, found, least) | _proxy_metric(proxies),
             findings=[
                 *gaps.gap_findings(worse),
-                *stand_ins,
+                *proxy_findings(subject, stand_ins),
                 *gaps.selection_findings(subject, whole, found, least),
             ],
             checks=[gaps.shuffle_check(whole, found["error_rate"], least, context.rng("shuffle"))],

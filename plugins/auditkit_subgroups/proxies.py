@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats, wording
-from auditkit.plugin import Context, Estimate, Finding, Indices, Rows, Subject
+from auditkit.plugin import Context, Estimate, Finding, Indices, Rows, Subject, listing
 from auditkit_subgroups.groups import Group, Grouping
 
 _MOST_CASES = 20_000
@@ -24,6 +24,9 @@ class Proxy:
     auc: Estimate
     surely_above: float
     """The lower end of the AUC, corrected for all the pairs of column and group."""
+
+    def reaches(self, auc: float) -> bool:
+        return self.auc.value >= auc and self.surely_above >= max(auc - _MARGIN, 0.5)
 
 
 def find_proxies(context: Context[Any], grouping: Grouping, judged: stats.Flags) -> list[Proxy]:
@@ -65,22 +68,25 @@ def _best_group(
     return float(areas.max()), int(areas.argmax())
 
 
-def proxy_findings(subject: Subject, proxies: list[Proxy], least_auc: float) -> list[Finding]:
-    words, inputs = subject.words, subject.test.inputs
-    findings = [
-        Finding(
-            code="subgroups.proxy",
-            severity="warning",
-            message=f"The input “{words.column(proxy.column)}” alone tells the group "
-            f"“{proxy.group.shown}” from everyone else, with an AUC of "
-            f"{wording.estimate(proxy.auc, 2)}.",
-            action="See how much the model relies on this input. Remove it, or record why it is "
-            "needed although it reveals the group.",
-            about=[proxy.column, proxy.attribute],
+def proxy_findings(subject: Subject, stand_ins: list[Proxy]) -> list[Finding]:
+    """One for each attribute."""
+    words, inputs, findings = subject.words, subject.test.inputs, []
+    for attribute in dict.fromkeys(proxy.attribute for proxy in stand_ins):
+        top, *others = (proxy for proxy in stand_ins if proxy.attribute == attribute)
+        also = listing([words.column(proxy.column) for proxy in others], 3)
+        findings.append(
+            Finding(
+                code="subgroups.proxy",
+                severity="warning",
+                message=f"The input “{words.column(top.column)}” alone tells the group "
+                f"“{top.group.shown}” from everyone else, with an AUC of "
+                f"{wording.estimate(top.auc, 2)}"
+                + (f"; {also} can also stand in for {words.column(attribute)}." if others else "."),
+                action="See how much the model relies on such an input. Remove it, or record why "
+                "it is needed although it reveals the group.",
+                about=[*(proxy.column for proxy in (top, *others)), attribute],
+            )
         )
-        for proxy in proxies
-        if proxy.auc.value >= least_auc and proxy.surely_above >= max(least_auc - _MARGIN, 0.5)
-    ]
     if isinstance(inputs, Rows) and (used := [g for g in subject.test.groups if g in inputs.frame]):
         findings.append(
             Finding(

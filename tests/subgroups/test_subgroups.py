@@ -58,8 +58,8 @@ def test_figures_agree_with_fairlearn(adult):
         frame = fair.MetricFrame(
             metrics=theirs, y_true=truth, y_pred=decided, sensitive_features=test[columns]
         )
-        table = tables[f"Results by {' and '.join(columns)}"]
-        for row in (dict(zip(table.columns, row, strict=True)) for row in table.rows):
+        both = [tables[f"{topic} by {' and '.join(columns)}"] for topic in ("Errors", "Decisions")]
+        for row in (dict(zip(t.columns, row, strict=True)) for t in both for row in t.rows):
             key = tuple(row["Group"].split(", ")) if columns[1:] else row["Group"]
             for label in filter(row.get, theirs):
                 assert row[label].value == pytest.approx(frame.by_group.loc[key, label])
@@ -177,7 +177,8 @@ def test_a_rare_value_is_neither_named_nor_left_to_subtraction(visits):
     assert "Zoroastrian" not in record.model_dump_json()
     assert sum(row[1] for row in record.exhibits[1].rows) == 500
     assert [e.title for e in record.exhibits if e.kind == "annexed"] == [
-        "Results by faith and ward"
+        "Errors by faith and ward",
+        "Decisions by faith and ward",
     ]
 
 
