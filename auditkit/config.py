@@ -57,6 +57,11 @@ class ModelSpec(Record):
     hub: str | None = None
     encode: str | None = None
     trust: list[str] = []
+    allow_pickle: bool = False
+    rounds: PositiveInt | None = None
+    """How many boosting rounds predict. By default, up to the best one."""
+    categories: dict[str, list[str | bool | int | float]] = {}
+    """Each column's categories in the order of their codes, where the model does not say."""
     outputs: Literal["logits", "probabilities"] | None = None
     columns: list[str] | None = None
     preprocess: Preprocess | None = None

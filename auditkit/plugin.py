@@ -30,14 +30,16 @@ from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
 from auditkit.subject.default_layers import default_layers
 from auditkit.subject.files import existing, load_function
 from auditkit.subject.head import LinearHead, Objective
-from auditkit.subject.loaders import DataLoader, ModelLoader, Source
+from auditkit.subject.loaders import DataLoader, Loaded, ModelLoader, Source
 from auditkit.subject.model import Column, Model, Outputs
 from auditkit.subject.network import Encoded, Network
 from auditkit.subject.preprocess import ImageEncoder
+from auditkit.subject.scored import ScoredModel, from_logits
 from auditkit.subject.subject import Subject
 from auditkit.subject.task import Task
 from auditkit.subject.threads import on_all_cores
 from auditkit.subject.trees import Trees, TreeShap
+from auditkit.subject.unpacking import require_extra, unpack
 
 __all__ = [
     "AnyMethod",
@@ -69,6 +71,7 @@ __all__ = [
     "InputError",
     "Inputs",
     "LinearHead",
+    "Loaded",
     "Matrix",
     "Method",
     "Metric",
@@ -84,6 +87,7 @@ __all__ = [
     "Reason",
     "Result",
     "Rows",
+    "ScoredModel",
     "Series",
     "Settings",
     "Shelf",
@@ -101,11 +105,14 @@ __all__ = [
     "file_digest",
     "first_line",
     "frame_digest",
+    "from_logits",
     "hookimpl",
     "listing",
     "load_function",
     "on_all_cores",
     "open_context",
     "open_loaders",
+    "require_extra",
     "suggestion",
+    "unpack",
 ]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from auditkit.config import Config, DataSpec, ModelSpec, parse
 from auditkit.digests import frame_digest
+from auditkit.engine.model_loading import ModelLoading
 from auditkit.engine.registry import Registry
 from auditkit.errors import InputError
 from auditkit.subject.assemble import assemble
@@ -81,24 +82,7 @@ class Loaders:
         raise InputError("[data] image: no installed loader reads pictures")
 
     def _model(self, config: Config, in_memory: object) -> Model:
-        if isinstance(in_memory, Model):
-            return in_memory
-        spec = config.model
-        named = spec.path or spec.factory or spec.hub
-        if in_memory is None and named is None:
-            raise InputError("[model] needs one of path, factory and hub")
-        if in_memory is None and spec.path:
-            existing(self.folder, spec.path, "model.path")
-        for loader in self.registry.model_loaders:
-            if in_memory is None:
-                model = loader.load(config, self.folder)
-            else:
-                model = loader.adopt(in_memory, config, self.folder)
-            if model is not None:
-                return model
-        known = "; ".join(loader.reads for loader in self.registry.model_loaders)
-        what = named if in_memory is None else f"a {type(in_memory).__name__}"
-        raise InputError(f"cannot load {what}: the installed loaders read {known}")
+        return ModelLoading(self.registry.model_loaders, config, self.folder).model(in_memory)
 
     def _adopt(self, data: object, split: str) -> Source:
         if isinstance(data, pd.DataFrame):

@@ -118,9 +118,14 @@ def _input_columns(
 ) -> tuple[dict[str, Column], list[str]]:
     spec, assumptions = config.data, []
     if model.columns is not None:
-        if config.model.columns not in (None, list(model.columns)):
+        present = sources[0].frame.columns
+        spelt = {loose(model.stored_name(n)): n for n in present if model.stored_name(n) != n}
+        columns = {
+            name if name in present else spelt.get(loose(name), name): column
+            for name, column in model.columns.items()
+        }
+        if config.model.columns not in (None, list(columns)):
             raise InputError("remove [model] columns: the model names its own, and they differ")
-        columns = dict(model.columns)
     else:
         names = config.model.columns
         if names is None:
@@ -192,7 +197,9 @@ def _probe(model: Model, inputs: Inputs, name: str) -> int:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"the model does not fit {name}: {first_line(error)}") from error
+        saved, loaded = map(model.identity.facts.get, ("Saved with", "Loaded with"))
+        versions = f" (saved with {saved}, loaded with {loaded})" if saved and loaded else ""
+        raise InputError(f"the model{versions} does not fit {name}: {first_line(error)}") from error
 
 
 def _people(sources: Sequence[Source], config: Config) -> list[Indices]:

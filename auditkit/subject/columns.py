@@ -86,6 +86,8 @@ def typed_column(
             for source, column in zip(sources, cells, strict=True)
         ]
     declared = {"", *map(loose, spec.missing)}
+    if expected.text:
+        return [_blank_out(column, declared) for column in cells]
     textual = [
         _is_text(column) and (expected.numeric or not source.typed)
         for source, column in zip(sources, cells, strict=True)

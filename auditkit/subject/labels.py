@@ -127,8 +127,8 @@ def settle_task(
         raise InputError(f"[model] positive: there is no class {spec.positive!r}; {hint}")
     if spec.threshold is not None and positive is None:
         raise InputError("[model] threshold needs [model] positive, the class that it applies to")
-    if model.threshold is not None and model.classes is not None:
-        own = list(model.classes).index(model.positive)
+    if model.threshold is not None:
+        own = list(model.classes or range(len(classes))).index(model.positive)
         if positive not in (None, own) or spec.threshold not in (None, model.threshold):
             raise InputError(
                 f"the model itself decides for {classes[own]!r} from {model.threshold:g} up: "

@@ -1,7 +1,7 @@
 """The interface that model loaders implement."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,8 @@ class Column:
     numeric: bool = False
     categories: tuple[Any, ...] | None = None
     """The values that it was trained on, where it treats the column as unordered."""
+    text: bool = False
+    """Whether it takes the cells as text, even where they look like numbers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,10 @@ class Model(ABC):
     """In the order of the outputs."""
     positive: Any = None
     threshold: float | None = None
-    """With `positive`, a decision rule that is stored in the model itself."""
+    """With `positive`, a decision rule that is stored in the model itself.
+
+    Without `classes`, `positive` is the number of an output.
+    """
     columns: Mapping[str, Column] | None = None
     """A table model's inputs, in order."""
     input_width: int | None = None
@@ -56,11 +61,21 @@ class Model(ABC):
     batch_size: int = 8192
     assumptions: Sequence[str] = ()
     """What the loader had to assume. Page one prints these."""
+    honours: Collection[str] = ()
+    """Which of ``[model] rounds`` and ``categories`` it applies. Any other model refuses them."""
 
     @property
     def network(self) -> "Network | None":
         """The same function as a torch network, for methods that need gradients."""
         return None
+
+    def delegate(self, adopt: Callable[[object], "Model | None"]) -> "Model":
+        """Called once after adoption. `adopt` offers a part of the model to the other loaders."""
+        return self
+
+    def stored_name(self, column: str) -> str:
+        """How `columns` would spell a column of the data, in a format that alters names."""
+        return column
 
     def prepare(self, sample: Batch) -> None:  # noqa: B027
         """Called once, with a few test cases, before any other use."""

@@ -1,15 +1,18 @@
 """A fitted scikit-learn classifier, seen as its transformers and its final estimator."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import is_classifier
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
-from sklearn.pipeline import Pipeline
+from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.svm import SVC, NuSVC
 from sklearn.utils.validation import check_is_fitted
 
 from auditkit.plugin import (
@@ -20,27 +23,23 @@ from auditkit.plugin import (
     Matrix,
     Model,
     ModelIdentity,
+    Network,
     Outputs,
+    Trees,
+    from_logits,
 )
-from auditkit_sklearn.columns import expected_columns, takes_only_numbers
+from auditkit_sklearn.columns import Expected, default_column, expected_columns
 from auditkit_sklearn.heads import linear_head
+from auditkit_sklearn.mlp import mlp_network
+from auditkit_sklearn.origins import PipelineTrees
+from auditkit_sklearn.stages import THRESHOLDED, stages
+from auditkit_sklearn.trees import own_trees
 
-_THRESHOLDED = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 _SPARSE_BELOW_DENSITY = 0.1
-
-
-def stages(estimator: Any) -> list[Any]:
-    """Flatten pipelines, searches and wrappers into the stages that a case passes through."""
-    if isinstance(estimator, Pipeline):
-        steps = [step for _, step in estimator.steps if step not in (None, "passthrough")]
-        return [stage for step in steps for stage in stages(step)]
-    if isinstance(estimator, FrozenEstimator):
-        return stages(estimator.estimator)
-    if isinstance(estimator, _THRESHOLDED):
-        return [*stages(getattr(estimator, "estimator_", estimator.estimator)), estimator]
-    if hasattr(estimator, "best_estimator_"):
-        return stages(estimator.best_estimator_)
-    return [estimator]
+_PLATT = (
+    "Decisions are assumed to follow the model's probabilities. Near the boundary, a support "
+    "vector machine's own decisions can differ from those."
+)
 
 
 def describe(estimator: Any) -> str:
@@ -50,51 +49,145 @@ def describe(estimator: Any) -> str:
 class SklearnModel(Model):
     def __init__(self, estimator: Any, identity: ModelIdentity) -> None:
         self.identity = identity
-        chain = stages(estimator)
-        decider = chain.pop() if isinstance(chain[-1], _THRESHOLDED) else None
+        every = stages(estimator)
+        chain = [stage for stage in every if not isinstance(stage, THRESHOLDED)]
         *self.transformers, self.classifier = chain
         _check_classifier(self.classifier)
         self.classes = self.classifier.classes_.tolist()
-        if decider is not None:
-            self._adopt_threshold(decider)
-        self.columns = expected_columns(chain)
+        if isinstance(every[-1], THRESHOLDED):
+            self._adopt_threshold(every[-1])
+        elif isinstance(self.classifier, SVC | NuSVC):
+            self.assumptions = [_PLATT]
         self.input_width = getattr(chain[0], "n_features_in_", None)
-        self.default_column = Column(numeric=takes_only_numbers(chain))
+        self._expect(chain)
         self.head = linear_head(self.classifier)
+        self._last_stage: Model | None = None
+        self._name_keeper: Model | None = None
+        self._category_types: dict[int, pd.CategoricalDtype] = {}
+        self._own_trees = own_trees(self.classifier)
+        self._offer(self._own_trees)
+        self._mlp = mlp_network(self.classifier, self.transform, identity)
+
+    @property
+    def network(self) -> Network | None:
+        return self._mlp
+
+    def prepare(self, sample: Batch) -> None:
+        if self._mlp is not None:
+            self._mlp.prepare(sample)
+            self.head = self._mlp.head
+
+    def delegate(self, adopt: Callable[[object], Model | None]) -> Model:
+        """Another library's classifier is left to that library's loader."""
+        is_calibrated = isinstance(self.classifier, CalibratedClassifierCV)
+        inner = self.classifier.calibrated_classifiers_[0].estimator if is_calibrated else None
+        *before, part = stages(inner) if is_calibrated else [self.classifier]
+        if (last := adopt(part)) is None:
+            return self
+        if last.classes is None and self.classes == list(range(len(self.classes or ()))):
+            self.classes = None  # XGBoost's are the numbers of its outputs
+        expected = list(last.columns.values()) if last.columns else None
+        expected = expected or [last.default_column] * (last.input_width or 0)
+        if is_calibrated:
+            return self if before else self._calibrating(last, expected)
+        self.honours, self.assumptions = last.honours, [*self.assumptions, *last.assumptions]
+        facts = last.identity.facts | self.identity.facts
+        self.identity = self.identity.model_copy(update={"facts": facts})
+        if not self.transformers:
+            last.identity, last.assumptions = self.identity, self.assumptions
+            last.threshold, last.positive = self.threshold, self.positive
+            return last
+        self._last_stage = last
+        self._expect(self.transformers, expected)
+        self._offer(last.trees)
+        return self
+
+    def _calibrating(self, member: Model, expected: list[Column]) -> Model:
+        """The library itself predicts, and knows a categorical column by its type."""
+        self.honours = set(member.honours) - {"rounds"}
+        self._category_types = {
+            at: pd.CategoricalDtype(column.categories)
+            for at, column in enumerate(expected)
+            if column.categories and not column.numeric
+        }
+        if self.transformers:
+            self._expect(self.transformers, expected)
+        else:
+            self.columns, self.default_column = member.columns, member.default_column
+            self._name_keeper = member
+        return self
+
+    def stored_name(self, column: str) -> str:
+        return self._name_keeper.stored_name(column) if self._name_keeper else column
 
     def transform(self, batch: pd.DataFrame) -> Any:
         """What the final estimator is given."""
         encoded = batch if self.columns is not None else batch.to_numpy()
         for transformer in self.transformers:
             encoded = transformer.transform(encoded)
+        if self._category_types:
+            encoded = encoded.copy()
+            for at, dtype in self._category_types.items():
+                codes = dtype.categories.get_indexer(encoded.iloc[:, at])
+                encoded.isetitem(at, pd.Categorical.from_codes(codes, dtype=dtype))
         return encoded
 
     def probabilities(self, batch: Batch) -> Floats:
-        return np.asarray(self.classifier.predict_proba(self.transform(batch)), dtype=np.float64)
+        return self._predict(self.transform(batch)).probabilities
 
     def outputs(self, batch: Batch) -> Outputs:
         encoded = self.transform(batch)
-        probabilities = np.asarray(self.classifier.predict_proba(encoded), dtype=np.float64)
-        logits = None
+        outputs = self._predict(encoded)
+        if self._mlp is not None:
+            return self._mlp.outputs_beside(encoded, outputs.probabilities)
+        if self.trees is not None:
+            return outputs  # trees ignore their inputs' scales, so distances there mean nothing
         if self.head is not None:
-            logits = np.asarray(self.classifier.decision_function(encoded), dtype=np.float64)
-            if logits.ndim == 1:
-                logits = np.column_stack([np.zeros_like(logits), logits])
-        return Outputs(probabilities, logits, _as_matrix(encoded))
+            logits = from_logits(self.classifier.decision_function(encoded)).logits
+            outputs = replace(outputs, logits=logits)
+        return replace(outputs, embeddings=_as_matrix(encoded))
+
+    def _predict(self, encoded: Any) -> Outputs:
+        if self._last_stage is not None:
+            return self._last_stage.outputs(encoded)
+        if (trees := self._own_trees) is not None:
+            scores = trees.scores(encoded)
+            return from_logits(scores) if trees.scale == "log-odds" else Outputs(scores)
+        # Parallel ensembles add their members in a different order each time.
+        with joblib.parallel_config(backend="sequential"):
+            return Outputs(np.asarray(self.classifier.predict_proba(encoded), dtype=np.float64))
+
+    def _expect(self, chain: list[Any], after: Expected = ()) -> None:
+        self.columns = expected_columns(chain, after)
+        self.default_column = default_column(chain, self.input_width, after)
+
+    def _offer(self, trees: Trees | None) -> None:
+        if trees is None:
+            return
+        positions = np.arange(self.input_width or 0)
+        if self.columns is not None:
+            names = [*self.transformers, self.classifier][0].feature_names_in_
+            positions = pd.Index(list(self.columns)).get_indexer(names)
+        self.trees = PipelineTrees(trees, self.transform, self.transformers, positions)
 
     def _adopt_threshold(self, decider: Any) -> None:
+        name = type(decider).__name__
         if decider.response_method == "decision_function":
             raise InputError(
-                f"{type(decider).__name__} sets its threshold on decision_function; "
+                f"{name} sets its threshold on decision_function; "
                 "only a threshold on the probability can be audited"
             )
         assert self.classes is not None
         if isinstance(decider, TunedThresholdClassifierCV):
+            if not hasattr(decider, "best_threshold_"):
+                raise InputError(f"the model's {name} has not been fitted")
             threshold = decider.best_threshold_
             positive = decider._curve_scorer._get_pos_label()
         else:
             threshold = 0.5 if decider.threshold == "auto" else decider.threshold
             positive = decider.pos_label
+        if len(self.classes) != 2 or not 0 < threshold < 1:
+            raise InputError(f"{name} needs two classes, and a threshold between 0 and 1")
         self.threshold = float(threshold)
         self.positive = self.classes[1] if positive is None else positive
 
@@ -107,6 +200,8 @@ def _check_classifier(classifier: Any) -> None:
         check_is_fitted(classifier)
     except NotFittedError:
         raise InputError(f"the model's {name} has not been fitted") from None
+    if hasattr(classifier, "cv_results_") and not getattr(classifier, "refit", True):
+        raise InputError(f"the {name} holds no model, because it was run with refit=False")
     if not hasattr(classifier, "predict_proba"):
         raise InputError(f"{name} gives no probabilities; CalibratedClassifierCV can add them")
     if isinstance(classifier.classes_, list) or getattr(classifier, "multilabel_", False):

@@ -2,8 +2,8 @@
 
 import copy
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 import torch
 from safetensors import SafetensorError
@@ -13,6 +13,7 @@ from torch import nn
 from auditkit.plugin import (
     Config,
     InputError,
+    Loaded,
     Model,
     ModelIdentity,
     ModelLoader,
@@ -30,42 +31,26 @@ class TorchLoader(ModelLoader):
     name = "torch"
     reads = "torch modules from a factory and .safetensors weights"
 
-    def load(self, config: Config, folder: Path) -> Model | None:
-        spec = config.model
-        if spec.factory is None:
-            return None
-        weights = existing(folder, spec.weights, "model.weights") if spec.weights else None
-        factory, code = load_function(folder, spec.factory, "model.factory")
-        module = _build(factory, spec.factory)
-        files = {code.name: file_digest(code)}
-        if weights is not None:
-            _fill(module, weights)
-            files[weights.name] = file_digest(weights)
-        elif _state_digest(_build(factory, spec.factory, seed=1)) != _state_digest(module):
+    def load(self, config: Config, folder: Path) -> None:
+        """A weights file does not say what its network is, so modules come from factories."""
+
+    def adopt_loaded(self, loaded: Loaded, config: Config, folder: Path) -> Model | None:
+        spec, module = config.model, loaded.value
+        if loaded.build is None or not isinstance(module, nn.Module):
+            return super().adopt_loaded(loaded, config, folder)
+        if spec.weights:
+            _fill(module, existing(folder, spec.weights, "model.weights"))
+        elif _state_digest(cast(nn.Module, loaded.build(1))) != _state_digest(module):
             raise InputError(
                 f"{spec.factory} builds a network with random weights; name its trained ones in "
                 "[model] weights"
             )
-        return _wrap(module, config, folder, files, [weights.name] if weights else [])
+        return _wrap(module, config, folder, dict(loaded.files), list(loaded.weights))
 
     def adopt(self, model: object, config: Config, folder: Path) -> Model | None:
         if not isinstance(model, nn.Module):
             return None
         return _wrap(copy.deepcopy(model), config, folder, {}, [])
-
-
-def _build(factory: Callable[[], object], reference: str, seed: int = 0) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        try:
-            module = factory()
-        except Exception as error:
-            raise InputError(
-                f"{reference} raised {type(error).__name__}: {first_line(error)}"
-            ) from error
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{reference} returned a {type(module).__name__}, not a torch module")
-    return module
 
 
 def _fill(module: nn.Module, weights: Path) -> None:

@@ -1,0 +1,38 @@
+"""What loaders of saved Python objects share."""
+
+import importlib
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from auditkit.digests import file_digest
+from auditkit.errors import InputError
+from auditkit.subject.loaders import Loaded
+
+
+def require_extra(package: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(package)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this model needs {error.name}, from the {extra} extra: run "
+            f"pip install '.[{extra}]' in your checkout of auditkit"
+        ) from error
+
+
+def unpack(path: Path, read: Callable[[Path], object]) -> Loaded:
+    """Read a model file, and record it if another version of scikit-learn saved any part."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        value = read(path)
+    files = {path.name: file_digest(path)}
+    for warning in caught:
+        if saved := getattr(warning.message, "original_sklearn_version", None):
+            assumption = (
+                f"The model was saved with scikit-learn {saved}, and is assumed to behave the same "
+                f"under {importlib.import_module('sklearn').__version__}."
+            )
+            facts = {"Saved with": f"scikit-learn {saved}"}
+            return Loaded(value, files, [path.name], facts, [assumption])
+    return Loaded(value, files, [path.name])

@@ -1,0 +1,64 @@
+"""What the two libraries have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from auditkit.plugin import Floats, Indices, InputError, Matrix
+
+Categories: TypeAlias = dict[int, tuple[Any, ...]]
+"""By column position, the categories in the order of their codes."""
+
+
+class Ensemble(ABC):
+    """Its methods take numbers, with each category as its code."""
+
+    library: str
+    version: str
+    digest: str
+    names: list[str] | None
+    width: int
+    classes: Sequence[Any] | None = None
+    rounds: int
+    """Those that predict."""
+    trained_rounds: int
+    tree_count: int
+    shap_cost: float
+    shap_obstacle: str | None = None
+    one_versus_rest: bool = False
+    """Whether each class has a sigmoid of its own, in place of one softmax."""
+    assumptions: Sequence[str] = ()
+    categories: Categories
+    uncoded: dict[int, str]
+    """The categorical columns whose codes are unknown, each with the reason."""
+    unplaced: Sequence[tuple[Any, ...]] = ()
+    """Lists of categories whose column is unknown."""
+    numbered: Categories
+    """Unordered columns whose values are their own codes."""
+
+    @abstractmethod
+    def margins(self, cells: Matrix) -> Floats:
+        """``[cases, outputs]`` in log-odds. Two classes may have one output."""
+
+    @abstractmethod
+    def leaves(self, cells: Matrix) -> Indices: ...
+
+    @abstractmethod
+    def contributions(self, cells: Matrix) -> Floats:
+        """``[cases, outputs, columns + 1]``; the last is the base value."""
+
+    def stored_name(self, column: str) -> str:
+        return column
+
+    def settle_rounds(self, trained: int, best: int | None, asked: int | None) -> None:
+        if asked is not None and asked > trained:
+            raise InputError(f"[model] rounds is {asked}, but the model has only {trained}")
+        self.trained_rounds, self.rounds = trained, asked or min(best or trained, trained)
+        if not trained:
+            raise InputError(f"the {self.library} model has not been trained")
+
+    def refuse_objective(self, objective: str) -> InputError:
+        return InputError(
+            f"the {self.library} model's objective is {objective!r}, which gives no probabilities "
+            "of classes; only classifiers can be audited"
+        )

@@ -1,0 +1,136 @@
+"""A boosted ensemble as a model: the user's columns in, the codes it was trained on inside."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from auditkit.plugin import (
+    Batch,
+    Column,
+    Floats,
+    Indices,
+    InputError,
+    Matrix,
+    Model,
+    ModelIdentity,
+    ModelSpec,
+    NotApplicable,
+    Outputs,
+    Trees,
+    TreeShap,
+    from_logits,
+    listing,
+    suggestion,
+)
+from auditkit_boosting.ensemble import Categories, Ensemble
+
+
+class BoostedModel(Model):
+    """At the end of a pipeline, a batch may also be an array or a sparse matrix."""
+
+    honours = ("rounds", "categories")
+    default_column = Column(numeric=True)
+
+    def __init__(self, ensemble: Ensemble, spec: ModelSpec) -> None:
+        self.ensemble, self.input_width = ensemble, ensemble.width
+        self.classes, self.assumptions = ensemble.classes, ensemble.assumptions
+        names = ensemble.names or spec.columns
+        categories = _all_categories(ensemble, spec, names or [])
+        self._codes = {at: pd.Index(values) for at, values in categories.items()}
+        known = {at: Column(True, values) for at, values in ensemble.numbered.items()}
+        known |= {at: Column(False, values) for at, values in categories.items()}
+        if names is not None and len(names) == ensemble.width:
+            self.columns = {n: known.get(at, self.default_column) for at, n in enumerate(names)}
+        facts = {
+            "Boosting library": f"{ensemble.library} {ensemble.version}",
+            "Boosting rounds": f"{ensemble.rounds:,} of {ensemble.trained_rounds:,}",
+        }
+        if categories:
+            facts["New categories"] = "treated as missing"
+        count = ensemble.tree_count
+        self.identity = ModelIdentity(
+            description=f"{ensemble.library}, " + (f"{count:,} trees" if count else "linear"),
+            digest=ensemble.digest,
+            facts=facts,
+        )
+        self.trees = BoostedTrees(self) if count else None
+
+    def stored_name(self, column: str) -> str:
+        return self.ensemble.stored_name(column)
+
+    def encode(self, batch: Batch) -> Matrix:
+        if not isinstance(batch, pd.DataFrame):
+            return batch.astype(np.float64) if batch.dtype == object else batch
+        if not self._codes:
+            return batch.to_numpy(np.float64, na_value=np.nan)
+        cells = np.empty(batch.shape[::-1])
+        for at, (_, column) in enumerate(batch.items()):
+            if at in self._codes:
+                cells[at] = _coded(column, self._codes[at])
+            else:
+                cells[at] = column.to_numpy(np.float64, na_value=np.nan)
+        return np.ascontiguousarray(cells.T)
+
+    def outputs(self, batch: Batch) -> Outputs:
+        margins = self.ensemble.margins(self.encode(batch))
+        return from_logits(-np.logaddexp(0, -margins) if self.ensemble.one_versus_rest else margins)
+
+
+class BoostedTrees(Trees):
+    scale = "log-odds"
+
+    def __init__(self, model: BoostedModel) -> None:
+        self._model, ensemble = model, model.ensemble
+        self.count, self.shap_cost = ensemble.tree_count, ensemble.shap_cost
+        self.shap_obstacle = ensemble.shap_obstacle
+
+    def leaves(self, batch: Batch) -> Indices:
+        return self._model.ensemble.leaves(self._model.encode(batch))
+
+    def shap(self, batch: Batch) -> TreeShap:
+        if self.shap_obstacle:
+            raise NotApplicable(self.shap_obstacle)
+        values = self._model.ensemble.contributions(self._model.encode(batch)).swapaxes(1, 2)
+        if values.shape[2] == 1:
+            values = np.concatenate([np.zeros_like(values), values], axis=2)
+        return TreeShap(values[:, :-1], values[0, -1])
+
+
+def _coded(column: Any, categories: pd.Index) -> Floats:
+    """By value, since a batch's own category codes may differ from those in training."""
+    positions, values = pd.factorize(column)
+    codes = np.append(categories.get_indexer(np.asarray(values, object)), -1)
+    return np.where(codes < 0, np.nan, codes)[positions]
+
+
+def _all_categories(ensemble: Ensemble, spec: ModelSpec, names: list[str]) -> Categories:
+    """Those that the model stores, completed by ``[model] categories``. Codes are never guessed."""
+    given: Categories = {}
+    for column, values in spec.categories.items():
+        name = column if column in names else ensemble.stored_name(column)
+        if name not in names:
+            hint = suggestion(column, names)
+            raise InputError(f"[model] categories: the model has no column {column!r}; {hint}")
+        at = names.index(name)
+        if not values or len(set(values)) < len(values):
+            raise InputError(f"[model] categories must list each category of {column!r} once")
+        if ensemble.categories.get(at, tuple(values)) != tuple(values):
+            raise InputError(
+                f"[model] categories: the model itself stores those of {column!r}, as "
+                f"{listing(ensemble.categories[at], 4)}"
+            )
+        given[at] = tuple(values)
+    for at, reason in ensemble.uncoded.items():
+        if at not in given:
+            raise InputError(
+                f"the model does not give the categories of {names[at]!r} ({reason}); list them "
+                "in the order of their codes under [model.categories]"
+            )
+    for lost in ensemble.unplaced:
+        if lost not in [given[at] for at in given.keys() - ensemble.categories.keys()]:
+            raise InputError(
+                f"the model does not say which column has the categories {list(lost)}; "
+                "give that list to the column under [model.categories]"
+            )
+    return ensemble.categories | given
