@@ -87,7 +87,8 @@ def typed_column(
         ]
     declared = {"", *map(loose, spec.missing)}
     if expected.text:
-        return [_blank_out(column, declared) for column in cells]
+        pairs = zip(sources, cells, strict=True)
+        return [_tidied(column, declared, strip=not source.typed) for source, column in pairs]
     textual = [
         _is_text(column) and (expected.numeric or not source.typed)
         for source, column in zip(sources, cells, strict=True)
