@@ -64,9 +64,8 @@ def init(
         _merge(content, _parse_setting(setting))
     registry = discover()
     subject, fault = _try_out(content, registry, out.parent)
-    if subject is not None and (network := subject.model.network) and subject.kind == "image":
-        in_effect = network.preprocess.model_dump(exclude_none=True) if network.preprocess else {}
-        content["model"]["preprocess"] = in_effect
+    if subject is not None and (network := subject.model.network) and network.preprocess:
+        content["model"]["preprocess"] = network.preprocess.model_dump(exclude_none=True)
 
     files = [out]
     out.write_text(_audit_file(content, subject, registry), encoding="utf-8")

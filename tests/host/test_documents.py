@@ -42,6 +42,10 @@ def full(tmp_path_factory):
     return auditkit.run(audit_file, folder / "out")
 
 
+def pictures_in(pdf):
+    return subprocess.check_output(["pdfimages", "-list", pdf]).splitlines()[2:]
+
+
 def outside_the_annex(folder):
     files = [
         f for f in folder.rglob("*") if f.is_file() and "annex" not in f.relative_to(folder).parts
@@ -58,7 +62,7 @@ def test_page_one_is_the_summary_and_the_main_part_fits_in_twenty_pages(full):
     for words in ("Screening", "No rules set", "model.skops", "240 cases", "was not examined"):
         assert words in first
     assert f"Page 1 of {len(reader.pages)}" in first
-    assert [len(page.images) for page in reader.pages if page.images] == [1], "only the logo"
+    assert len(pictures_in(full.folder / "dossier.pdf")) == 1, "the logo; charts are vectors"
 
 
 def test_each_clause_shows_evidence_a_statement_or_open(full):
@@ -115,9 +119,9 @@ def test_users_text_stays_text_in_any_script(tmp_path):
         assert not re.search(
             r"<img|</svg><b>|\b1337\b(?!\d|\.)", re.sub(r"<svg.*?</svg>", "", html, flags=re.S)
         )
-    (review,) = out.glob("annex/influence/*.csv")
-    assert "'=1+1" in review.read_text()
-    assert not re.search(r'(^|,)"?=', review.read_text(), re.MULTILINE)
+    exported = "".join(path.read_text() for path in out.glob("annex/influence/*.csv"))
+    assert "'=1+1" in exported
+    assert not re.search(r'(^|,)"?=', exported, re.MULTILINE)
 
 
 def test_a_crowded_summary_still_fits_and_a_third_party_needs_no_template(project, tmp_path):
@@ -161,7 +165,7 @@ def test_rendering_fetches_nothing(project, tmp_path):
     (project.parent / "logo.svg").write_text(svg)
     write_audit_file(project.parent, dossier={"clauses": [], "logo": "logo.svg"})
     pdf = auditkit.run(project, tmp_path / "out").folder / "dossier.pdf"
-    assert len(subprocess.check_output(["pdfimages", "-list", pdf]).splitlines()) == 2  # the header
+    assert not pictures_in(pdf)
 
 
 @pytest.mark.parametrize(
@@ -227,7 +231,8 @@ def test_the_html_sorts_and_filters_by_keyboard_and_requests_nothing(full, brows
     for page in pages:
         browser.get(page)
     browser.find_element("css selector", "#cases input").send_keys("train:")
-    assert column(1) and all(case.startswith("train:") for case in column(1))
+    assert column(1)
+    assert all(case.startswith("train:") for case in column(1))
     keyboard = ActionChains(browser)
     while browser.switch_to.active_element.text != "income":
         keyboard.send_keys(Keys.TAB).perform()

@@ -93,7 +93,7 @@ def test_a_broken_plugin_is_named_and_breaks_nothing_else(project, site, name, c
 
 def test_a_third_party_method_runs_only_when_named(project, site):
     install_plugin(site, "extra", method_source("extra"))
-    others = [name for name in auditkit.evaluate(project).setup.plan.skipped]
+    others = auditkit.evaluate(project).setup.plan.skipped
     write_audit_file(project.parent, run={"skip": others})
     assert list(auditkit.evaluate(project).evidence) == ["performance"]
     write_audit_file(project.parent, run={"skip": others}, methods={"extra": {}})
