@@ -18,8 +18,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from auditkit.plugin import open_context
 
-CASES = 10
-
 
 @dataclass
 class Subject:
@@ -66,10 +64,10 @@ class Subject:
 def timed(explain_all):
     started = time.perf_counter()
     result = explain_all()
-    return (time.perf_counter() - started) / CASES, result
+    return (time.perf_counter() - started) / len(result), result
 
 
-def subjects(background):
+def subjects(background, cases):
     warnings.simplefilter("ignore")
     tables = {"breast cancer": load_breast_cancer(return_X_y=True, as_frame=True)}
     if folder := os.environ.get("AUDITKIT_DATA"):
@@ -85,7 +83,7 @@ def subjects(background):
         if texts:
             encode = make_column_transformer((OneHotEncoder(), texts), remainder=encode)
         network = MLPClassifier((64, 32), max_iter=60, random_state=0)
-        model = make_pipeline(encode, network).fit(inputs[CASES:], labels[inputs.index[CASES:]])
+        model = make_pipeline(encode, network).fit(inputs[cases:], labels[inputs.index[cases:]])
         levels = {column: pd.Index(inputs[column].unique()) for column in texts}
         title = f"{name}, {inputs.shape[1]} columns"
-        yield Subject(title, model, inputs[CASES:][:background], inputs[:CASES], levels)
+        yield Subject(title, model, inputs[cases:][:background], inputs[:cases], levels)

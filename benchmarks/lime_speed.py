@@ -21,7 +21,7 @@ def lime_package(subject):
 
 
 if __name__ == "__main__":
-    for each in subjects(background=2_000):
+    for each in subjects(background=2_000, cases=50):
         theirs, ours = lime_package(each)[0], each.explain(Lime(), samples=SAMPLES)[0]
         print(
             f"{each.name}: lime {theirs * 1e3:.1f} ms, auditkit {ours * 1e3:.1f} ms; "

@@ -39,5 +39,5 @@ def compare(subject):
 
 
 if __name__ == "__main__":
-    for each in subjects(background=100):
+    for each in subjects(background=100, cases=10):
         compare(each)

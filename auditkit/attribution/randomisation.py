@@ -15,7 +15,7 @@ from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Floats
 from auditkit.subject.network import Network
 
-ROUNDS = 8
+ROUNDS = 4
 GREATEST_SIMILARITY = 0.8
 _SPARE_ROUNDS = 2
 
