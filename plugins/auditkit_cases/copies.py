@@ -14,6 +14,7 @@ from auditkit.similarity import choose_space
 from auditkit_cases.content import pixel_digest
 
 _SHARD = 8_192
+_CELLS_AT_ONCE = 1 << 18
 _PICTURES_AT_ONCE = 16
 _ROUNDING = 1e-4
 """The most that batching moves an embedding, as a share of its squared length."""
@@ -78,15 +79,23 @@ def picture_digests(
 def _content_marks(data: Dataset) -> Indices:
     if isinstance(data.inputs, Texts):
         return _hashed(pd.Series(data.inputs.texts, dtype="str"))
-    marks = np.zeros(len(data), np.int64)
-    if isinstance(data.inputs, Rows):
-        for _, column in data.inputs.frame.items():
-            # A gap turns one split's whole numbers into floats, which hash differently.
-            alike = column.astype("float64") if column.dtype.kind in "biuf" else column
-            marks = marks * 1_000_003 + hash_pandas_object(alike, index=False).to_numpy().view(
-                np.int64
-            )
-    return marks
+    if not isinstance(data.inputs, Rows):
+        return np.zeros(len(data), np.int64)
+    frame = data.inputs.frame
+    is_number = np.array([dtype.kind in "biuf" for dtype in frame.dtypes])
+    numbers, others = frame.loc[:, is_number], frame.loc[:, ~is_number]
+    odd = np.random.default_rng(0).integers(2**63, size=numbers.shape[1], dtype=np.uint64) | 1
+    marks = np.ones(len(frame), np.uint64)
+    if not others.empty:
+        marks = hash_pandas_object(others, index=False).to_numpy(copy=True)
+    step = max(_CELLS_AT_ONCE // frame.shape[1], 1)
+    for start in range(0, len(frame), step):
+        # As floats, since a gap turns one split's whole numbers into them. Adding 0 undoes −0.
+        block = numbers.iloc[start : start + step].to_numpy(np.float64, na_value=np.nan) + 0.0
+        block[np.isnan(block)] = np.nan
+        bits = block.view(np.uint64)
+        marks[start : start + step] += (bits ^ (bits >> 37)) @ odd
+    return marks.view(np.int64)
 
 
 def _hashed(texts: pd.Series) -> Indices:

@@ -89,6 +89,7 @@ def test_columns_count_by_their_effect_and_many_categories_are_exact():
         GradientBoostingClassifier(n_estimators=300, max_depth=2),
     ],
 )
+@pytest.mark.filterwarnings("ignore:X has feature names")  # from the oracle's own call
 def test_trees_compare_by_shared_leaves(model):
     train, test = numbers(200, 0), numbers(40, 1)
     model.fit(inputs(train), train["y"])
@@ -163,7 +164,7 @@ def test_one_person_throughout_leaves_nothing_to_say():
 
 def test_a_view_that_is_not_the_models_fails_the_check():
     train, test = (numbers(400, seed) * [1e-3, 1, 1, 1, 1, 1, 1] for seed in (0, 1))
-    model = DecisionTreeClassifier(max_depth=1).fit(inputs(train), train["y"].astype(int))
+    model = LogisticRegression(C=1e9, solver="newton-cholesky").fit(inputs(train), train["y"])
     statuses = [
         audit_with("cases", model, train, test, settings={"view": view}).evidence["cases"].status
         for view in ("embedding", "columns")
