@@ -24,6 +24,7 @@ class Ensemble(ABC):
     trained_rounds: int
     tree_count: int
     shap_cost: float
+    shap_remark: str = ""
     shap_obstacle: str | None = None
     one_versus_rest: bool = False
     """Whether each class has a sigmoid of its own, in place of one softmax."""

@@ -11,7 +11,7 @@ from auditkit.plugin import Floats, Indices, Matrix
 from auditkit_boosting.ensemble import Ensemble
 
 _CLASSIFYING = ("binary", "cross_entropy", "multiclass", "multiclassova")
-_MICROSECONDS_A_LEAF_AND_LEVEL = 0.03
+_MICROSECONDS_A_LEAF_AND_LEVEL = 0.02
 
 
 class LightGbm(Ensemble):

@@ -84,6 +84,7 @@ class BoostedTrees(Trees):
         self._model, ensemble = model, model.ensemble
         self.count, self.shap_cost = ensemble.tree_count, ensemble.shap_cost
         self.shap_obstacle = ensemble.shap_obstacle
+        self.shap_kind += ensemble.shap_remark
 
     def leaves(self, batch: Batch) -> Indices:
         return self._model.ensemble.leaves(self._model.encode(batch))

@@ -11,11 +11,12 @@ from auditkit.plugin import Floats, Indices, InputError, Matrix, combined_digest
 from auditkit_boosting.ensemble import Ensemble
 
 _CLASSIFYING = ("binary:logistic", "binary:logitraw", "multi:softprob", "multi:softmax")
-_MICROSECONDS_A_LEAF_AND_LEVEL = 0.02
+_MICROSECONDS_A_LEAF_AND_LEVEL = 0.008
 
 
 class XgBoost(Ensemble):
     library = "XGBoost"
+    shap_remark = " XGBoost counts a training case for more where the model was unsure of it."
 
     def __init__(self, model: Any, rounds: int | None) -> None:
         import xgboost

@@ -63,6 +63,28 @@ def test_german_credit_equals_the_runtime(classifier, data_folder, tmp_path):
     assert_predicts(subject, np.array([[row[c] for c in subject.task.classes] for row in rows]))
 
 
+def test_text_that_looks_like_numbers_stays_text(tmp_path):
+    nodes = [
+        helper.make_node(
+            "LabelEncoder",
+            ["x"],
+            ["y"],
+            domain="ai.onnx.ml",
+            keys_strings=["007"],
+            values_floats=[0.9],
+            default_float=0.2,
+        )
+    ]
+    given = helper.make_tensor_value_info("x", TensorProto.STRING, [None])
+    graph = helper.make_graph(
+        nodes, "lookup", [given], [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)]
+    )
+    model = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("ai.onnx.ml", 2)], ir_version=9
+    )
+    assert_predicts(load(model, X[["branch"]], CODES % 2, tmp_path), np.where(CODES == 1, 0.9, 0.2))
+
+
 def test_one_tensor_takes_its_names_from_the_audit_file():
     model = GradientBoostingClassifier(n_estimators=5).fit(PLAIN.to_numpy(), CODES > 0)
     graph = to_onnx(model, PLAIN.to_numpy()[:1])
