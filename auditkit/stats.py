@@ -14,6 +14,7 @@ from auditkit.subject.arrays import Floats, Indices
 Flags = NDArray[np.bool_]
 
 TAIL = 0.025
+_MOST_COUNTS = 500_000
 
 
 def standard_error(deviations: Floats, people: Indices | None) -> tuple[float, int]:
@@ -187,6 +188,9 @@ def column_scores(column: pd.Series, labels: Indices, folds: Indices) -> tuple[F
         values = np.where(np.isnan(numbers), 0, 1 + np.searchsorted(edges, numbers, "right"))
     else:
         values = pd.factorize(column, use_na_sentinel=False)[0]
+        # With very many categories and classes, the rarest categories share a cell.
+        rank = np.argsort(np.argsort(-np.bincount(values), stable=True))
+        values = rank[values].clip(max=_MOST_COUNTS // (int(labels.max()) + 1))
     shape = (folds.max() + 1, values.max() + 1, labels.max() + 1)
     cells = folds * shape[1] + values
     counts = np.bincount(cells * shape[2] + labels, minlength=np.prod(shape)).reshape(shape)

@@ -1,7 +1,7 @@
 """The measuring methods, beside the usual way to get the same figures.
 
-    python benchmarks/measures_speed.py                      tables
-    python benchmarks/measures_speed.py --hub MODEL          robustness of an image model
+    python -P benchmarks/measures_speed.py                tables
+    python -P benchmarks/measures_speed.py --hub MODEL    robustness of an image model
 
 auditkit's time is the method's own within `evaluate`. No time includes the test predictions.
 """

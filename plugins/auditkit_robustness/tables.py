@@ -14,6 +14,7 @@ from auditkit_robustness.change import Change
 
 _LEAST_DISTINCT = 8
 _MOST_COLUMNS_TRIED = 64
+_MOST_CELLS_TRIED = 10_000
 _NORMAL_QUARTILE_RANGE = 1.349
 
 
@@ -115,5 +116,6 @@ def _accepting_gaps(
 
     if accepts(names):
         return names
-    tried = np.sort(rng.permutation(len(names))[:_MOST_COLUMNS_TRIED])
+    most = np.clip(_MOST_CELLS_TRIED // sample.shape[1], 4, _MOST_COLUMNS_TRIED)
+    tried = np.sort(rng.permutation(len(names))[:most])
     return [names[at] for at in tried if accepts([names[at]])]

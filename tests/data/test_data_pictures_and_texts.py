@@ -19,8 +19,8 @@ def fundus(data_folder):
     ]
 
 
-def audit_pictures(train, test):
-    pool = [torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 5)]
+def audit_pictures(train, test, classes=5):
+    pool = [torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, classes)]
     config = {"system": {"name": "Test"}, "run": {"only": ["data"]}}
     audit = auditkit.evaluate(config, model=torch.nn.Sequential(*pool), train=train, test=test)
     assert audit.evidence["data"].status == "ok"
@@ -88,3 +88,9 @@ def test_long_texts_overlap_but_stock_phrases_do_not(data_folder, tmp_path):
     rows = np.flatnonzero(test["text"].str.count(" ") > 12)[:15]
     copies = test.iloc[rows].assign(text="FW: " + test["text"].iloc[rows].str.upper())
     assert {f"test:{row}" for row in rows} <= set(overlaps(pd.concat([train, copies]))[0])
+
+
+def test_the_published_ultrasound_split_overlaps(data_folder):
+    arrays = np.load(data_folder / "breastmnist.npz")
+    train, test = ((arrays[f"{s}_images"], arrays[f"{s}_labels"][:, 0]) for s in ("train", "test"))
+    assert "156 test cases, 58 " in audit_pictures(train, test, classes=2)["data.overlap"].message
