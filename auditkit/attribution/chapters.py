@@ -46,7 +46,10 @@ def chapter(study: Study) -> Result:
     elif not top:
         answer = f"No {part} was shown to move decisions across the {counted} examined."
     elif subject.kind == "image":
-        answer = f"Across {counted}, the regions that move decisions most are at {'; '.join(top)}."
+        answer = (
+            f"Across {counted}, each cut into {study.grid} × {study.grid} regions from the top "
+            f"left, decisions were moved most by {'; '.join(top)}."
+        )
     else:
         answer = (
             f"Of the words found in at least {LEAST_CASES} of the {counted} examined, the "

@@ -70,7 +70,7 @@ def try_forbidden(context: Context[Any], method: str) -> Forbidden:
     attempt = _try_column if is_table else _try_word
     trials = context.map(lambda name: attempt(context, name), names, "Forbidden features")
     for name, trial in zip(names, trials, strict=True):
-        shown = f"column {subject.words.column(name)}" if is_table else f"word “{name}”"
+        shown = f"column “{subject.words.column(name)}”" if is_table else f"word “{name}”"
         result.procedure[f"forbidden {shown}"] = trial.account
         if trial.effect is not None:
             label = f"Change in probability from the forbidden {shown}"

@@ -117,7 +117,7 @@ class AttributionMethod(Method[AttributionSettings]):
         model, rng = context.subject.model, context.rng("scramble")
         rows = sample_rows(len(context.test), ROUNDS, rng)
         probabilities = context.outputs(context.test).probabilities[rows]
-        again = model.probabilities(context.test.inputs.take(np.append(rows, rows[0])))[:-1]
+        again = [model.probabilities(context.test.inputs.take(row))[0] for row in rows[:, None]]
         checks = [drift_check(float(np.abs(again - probabilities).max()))]
         if (network := model.network) is None:
             return checks

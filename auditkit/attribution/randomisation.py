@@ -17,7 +17,7 @@ from auditkit.subject.network import Network
 
 ROUNDS = 4
 GREATEST_SIMILARITY = 0.8
-_SPARE_ROUNDS = 2
+_SPARE_ROUNDS = 3
 
 
 def scrambled(network: Network, rng: np.random.Generator) -> Network:

@@ -30,7 +30,7 @@ class AttributionSettings(Settings):
     """The most rows that stand in for hidden columns."""
     samples: int | None = Field(default=None, ge=48)
     """About how many model runs to spend on one decision, where values are sampled."""
-    grid: int | None = Field(default=None, ge=3, le=16)
+    grid: int | None = Field(default=None, ge=2, le=16)
     """Cut pictures into so many rows and columns of regions."""
     forbidden: list[str] = []
     """Columns, or words, that the model must not use."""
@@ -78,7 +78,7 @@ class Fitter(Protocol):
     def fit(
         self, score: Callable[[Masks], Floats], parts: int, runs: int, rng: np.random.Generator
     ) -> Fit:
-        """Call `score` on about `runs` masks."""
+        """Call `score` on about `runs` different masks. A repeated mask costs nothing."""
 
     def checks(self, fits: Sequence[Fit]) -> list[Check]: ...
 

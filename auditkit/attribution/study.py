@@ -31,14 +31,14 @@ from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
 
 LEAST_CASES = 10
-_OPERATIONS = 2.4e12
+_OPERATIONS = 4e12
 """For the whole method: about 15 seconds on two cores."""
-_LEAST_COST = _OPERATIONS / 24_000
+_LEAST_COST = _OPERATIONS / 16_000
 _UNKNOWN_COST = _OPERATIONS / 1_000
 _OPERATIONS_AN_ACTIVATION = 40
-_LEAST_RUNS, _MOST_RUNS = 48, 1024
-_RUNS_A_PART = 6
-_FINEST_GRID, _MOST_WORDS, _MOST_CASES = 7, 64, 200
+_LEAST_RUNS, _MOST_RUNS = 16, 1024
+_RUNS_A_PART, _RUNS_A_SURVEYED_PART = 10, 6
+_FINEST_GRID, _MOST_CASES = 7, 200
 _PICTURES_FOR_THE_FILL = 32
 
 
@@ -123,8 +123,8 @@ class Study:
 
     @cached_property
     def grid(self) -> int:
-        fitting = math.isqrt(self._runs(self.context.test, 0) // _RUNS_A_PART)
-        return self.settings.grid or min(max(fitting, 3), _FINEST_GRID)
+        fitting = math.isqrt(_parts_afforded(self._runs(self.context.test, 0)))
+        return self.settings.grid or min(fitting, _FINEST_GRID)
 
     @cached_property
     def _fill(self) -> Colour:
@@ -133,8 +133,8 @@ class Study:
         return mean_colour([data.inputs.take(row)[0].reduce(4) for row in rows[:, None]])
 
     def _examine(self, data: Dataset, row: int, contrast: Contrast, runs: int) -> Examined:
-        parts = self._parts(data, row, runs)
-        runs = max(runs, 5 * len(parts.names))
+        parts = self._parts(data, row)
+        runs = min(max(runs, 5 * len(parts.names)), 2 ** len(parts.names))
         fit = self._fit(self.scorer, data.case(row), contrast, parts, runs)
         whole = parts.scores(self.scorer, np.ones((1, len(parts.names)), dtype=bool))
         drift = np.abs(
@@ -146,16 +146,17 @@ class Study:
         self, scorer: Scorer, case: str, contrast: Contrast, parts: Regions | Words, runs: int
     ) -> Fit:
         def score(keep: Masks) -> Floats:
-            return gaps(parts.scores(scorer, keep), contrast)
+            distinct, places = np.unique(keep, axis=0, return_inverse=True)
+            return gaps(parts.scores(scorer, distinct), contrast)[places]
 
         if not parts.names:
             return Fit([], {})
         return self.fitter.fit(score, len(parts.names), runs, self.context.rng(case))
 
-    def _parts(self, data: Dataset, row: int, runs: int) -> Regions | Words:
+    def _parts(self, data: Dataset, row: int) -> Regions | Words:
         content = data.inputs.take(np.array([row]))[0]
         if self.subject.kind == "text":
-            return Words(content, min(max(runs // _RUNS_A_PART, 8), max(_MOST_WORDS, runs // 16)))
+            return Words(content, _parts_afforded(self._runs(data, row)))
         return Regions(self.subject.model, content, self._fill, self.grid)
 
     def _closest(self, data: Dataset, row: int) -> Contrast:
@@ -169,10 +170,9 @@ class Study:
         return self.settings.samples or int(np.clip(share, _LEAST_RUNS, _MOST_RUNS))
 
     def _survey_runs(self, row: int) -> int:
-        if self.subject.kind == "image":
-            return _RUNS_A_PART * self.grid**2
-        words = Words(self.context.test.inputs.take(np.array([row]))[0], _MOST_WORDS)
-        return max(_RUNS_A_PART * len(words.names), _LEAST_RUNS)
+        is_image = self.subject.kind == "image"
+        parts = self.grid**2 if is_image else len(self._parts(self.context.test, row).names)
+        return max(_RUNS_A_SURVEYED_PART * parts, 2**parts if parts < 8 else 0)
 
     def _cost(self, data: Dataset, row: int) -> float:
         """The operations in one run of the model on this case."""
@@ -187,6 +187,11 @@ class Study:
         if size not in self._costs:
             self._costs[size] = _operations(model, data.inputs.take(np.array([row])))
         return max(self._costs[size], _LEAST_COST)
+
+
+def _parts_afforded(runs: int) -> int:
+    """With very few runs, every combination of a few parts says more than a sample of many."""
+    return runs // _RUNS_A_PART if runs >= 9 * _RUNS_A_PART else int(math.log2(runs))
 
 
 def _operations(model: Model, case: Any) -> float:

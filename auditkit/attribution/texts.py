@@ -52,9 +52,7 @@ class Words:
 
     def scores(self, scorer: Scorer, keep: Masks) -> Floats:
         kept = np.column_stack([keep, np.ones(len(keep), dtype=bool)])[:, self._owners]
-        texts = ["".join(compress(self._pieces, row)) for row in kept.tolist()]
-        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-        return score_texts(scorer, list(places))[[places[text] for text in texts]]
+        return score_texts(scorer, ["".join(compress(self._pieces, row)) for row in kept.tolist()])
 
 
 def _passage(words: list[str], first: int, last: int) -> str:

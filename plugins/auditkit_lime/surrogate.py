@@ -16,14 +16,19 @@ from auditkit.plugin import Check, Floats, Metric
 
 HIDDEN_SHARE = 0.3
 LEAST_FIT, LEAST_STABILITY, GREATEST_MISS = 0.5, 0.7, 1.0
+_PARTS_HIDDEN, _LEAST_SHARE = 4, 0.1
+_FREE_SAMPLES = 2000
+"""Where every possible neighbour can be afforded, drawing more of them costs no model run."""
 _RIDGE = 1e-3
 _MOST_SEEDS = 5
 _SAMPLES_A_TERM_AND_SEED = 8
 
 
-def neighbours(parts: int, runs: int, rng: np.random.Generator) -> Masks:
+def neighbours(
+    parts: int, runs: int, rng: np.random.Generator, share: float = HIDDEN_SHARE
+) -> Masks:
     """The case itself, and then random neighbours."""
-    keep = rng.random((runs, parts), dtype=np.float32) >= HIDDEN_SHARE
+    keep = rng.random((runs, parts), dtype=np.float32) >= share
     keep[0] = True
     return keep
 
@@ -78,14 +83,17 @@ def _agreement(by_seed: Floats) -> float:
 
 
 class SurrogateFitter:
-    description = (
-        f"a linear fit to neighbours, in which each part is hidden {HIDDEN_SHARE:.0%} of the time"
-    )
+    description = "a linear fit to neighbours of the case, each with some parts hidden at random"
 
     def fit(
         self, score: Callable[[Masks], Floats], parts: int, runs: int, rng: np.random.Generator
     ) -> Fit:
-        keep = neighbours(parts, runs, rng)
+        if runs >= 2**parts:
+            runs = max(runs, _FREE_SAMPLES)
+        # A network's score bends quickly as parts go, so neighbours lack only a few of many.
+        keep = neighbours(
+            parts, runs, rng, min(max(_PARTS_HIDDEN / parts, _LEAST_SHARE), HIDDEN_SHARE)
+        )
         terms = np.column_stack([np.ones(runs), ~keep])
         return fit_surrogate(terms, score(keep), -np.eye(parts + 1)[1:])
 

@@ -112,9 +112,9 @@ def test_a_long_text_is_cut_into_passages_within_the_budget(method):
     words[1001] = "free"
     table = pd.DataFrame({"text": [" ".join(words), "lunch"], "y": [1, 0]})
     model = counting_model()
-    evidence, [said] = attribute(method, model, None, table, data=TEXT, settings={"samples": 120})
+    evidence, [said] = attribute(method, model, None, table, data=TEXT, settings={"samples": 200})
     assert said.reasons[0].about == "w1000 … w1099 (words 1001 to 1100)"
-    assert model.runs < 250
+    assert model.runs < 220
     assert "too few" in evidence.answer
 
 
@@ -122,6 +122,7 @@ def test_a_long_text_is_cut_into_passages_within_the_budget(method):
 def test_a_costly_network_gets_fewer_runs_and_says_so(method, pictures, monkeypatch):
     monkeypatch.setattr("auditkit.attribution.study._operations", lambda model, case: 4e10)
     evidence, _ = look(method, marker_network(), pictures, grid=None)
-    assert evidence.procedure["model runs"] == "at most 48"
+    assert evidence.procedure["model runs"] == "at most 16"
+    assert evidence.procedure["parts"].startswith("2 × 2")
     assert evidence.procedure["cases"].startswith("1 chosen, and 0 of 24")
     assert not [name for name in evidence.metrics if name.startswith("importance")]
