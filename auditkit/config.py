@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from datetime import date
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -21,6 +22,8 @@ from auditkit.errors import InputError, suggestion
 from auditkit.evidence.base import Case, Record
 from auditkit.vocabulary import Vocabulary
 
+AuditFile = str | PathLike[str] | Mapping[str, Any]
+"""The path of an ``audit.toml``, or its content as a dictionary."""
 Label = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Section = TypeVar("Section", bound=BaseModel)
@@ -167,6 +170,13 @@ class Config(Record):
     dossier: DossierSpec = Field(default_factory=DossierSpec)
     vocabulary: Vocabulary = Field(default_factory=Vocabulary)
     policy: PolicySpec = Field(default_factory=PolicySpec)
+
+
+def open_audit_file(audit_file: AuditFile) -> tuple[Config, Path]:
+    """The settings, and the folder that their paths are relative to."""
+    if isinstance(audit_file, Mapping):
+        return parse(Config, audit_file), Path()
+    return read_config(Path(audit_file)), Path(audit_file).parent
 
 
 def read_config(path: Path) -> Config:

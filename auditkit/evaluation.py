@@ -5,10 +5,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
+from auditkit.config import AuditFile
 from auditkit.engine.cluster import on_cluster
 from auditkit.engine.progress import Progress
 from auditkit.engine.runner import Gathered, gather
-from auditkit.engine.workbench import AuditFile, Setup, Workbench, load, set_up
+from auditkit.engine.workbench import Setup, Workbench, load, set_up
 from auditkit.evidence.judgement import Judgement
 from auditkit.evidence.manifest import Verdict
 from auditkit.evidence.records import Evidence

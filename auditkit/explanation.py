@@ -4,12 +4,13 @@ import traceback
 from dataclasses import dataclass
 from typing import Unpack
 
+from auditkit.config import AuditFile
 from auditkit.dossier.pages import Branding, environment, render
 from auditkit.engine.annexing import AnnexBuilder
 from auditkit.engine.decisions import describe, sides
 from auditkit.engine.method import Method
 from auditkit.engine.outcome import explain_case, validate
-from auditkit.engine.workbench import AuditFile, set_up
+from auditkit.engine.workbench import set_up
 from auditkit.errors import InputError
 from auditkit.evaluation import Options, load_with
 from auditkit.evidence.annex import Annex, Decision

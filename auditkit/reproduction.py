@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from auditkit.engine.workbench import AuditFile
+from auditkit.config import AuditFile
 from auditkit.evaluation import Options, evaluate
 from auditkit.evidence.records import Evidence
 from auditkit.evidence.store import array_file, read_array, read_dossier

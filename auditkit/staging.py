@@ -2,13 +2,15 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from auditkit.digests import file_digest
 from auditkit.errors import InputError
 from auditkit.evidence.manifest import MANIFEST_FILE, PDF_FILE, Manifest
-from auditkit.evidence.store import read_record
+from auditkit.evidence.store import Dossier, read_dossier, read_record, to_json, write_file
 
 
 def check_destination(out: Path) -> None:
@@ -27,14 +29,15 @@ def check_destination(out: Path) -> None:
 
 
 @contextmanager
-def staged(out: Path) -> Iterator[Path]:
-    """Yield a folder to fill, and move it to `out` only if the block finishes."""
+def staged(files: Mapping[str, bytes], out: Path) -> Iterator[Dossier]:
+    """Yield the files as a draft to add to, and move it to `out` only if the block finishes."""
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial-", dir=out.parent) as scratch:
         folder = Path(scratch, "new")
-        folder.mkdir()
-        yield folder
+        for name, content in files.items():
+            write_file(folder, name, content)
+        yield read_dossier(folder)
         check_destination(out)
         if out.exists():
             folder.chmod(out.stat().st_mode)
@@ -42,6 +45,23 @@ def staged(out: Path) -> Iterator[Path]:
             out.rename(Path(scratch, "old"))
         # Fails rather than replace a folder that another run has filled meanwhile.
         folder.rename(out)
+
+
+def seal(draft: Dossier, out: Path) -> Dossier:
+    """List the draft's files in its manifest. Returns the dossier as it will be at `out`."""
+    paths = {
+        p.relative_to(draft.folder).as_posix(): p for p in draft.folder.rglob("*") if p.is_file()
+    }
+    digests = {name: file_digest(paths[name]) for name in sorted(paths.keys() - {MANIFEST_FILE})}
+    manifest = draft.manifest.model_copy(update={"files": digests})
+    write_file(draft.folder, MANIFEST_FILE, to_json(manifest))
+    return replace(draft, folder=out, manifest=manifest)
+
+
+def write_dossier(files: Mapping[str, bytes], out: Path) -> Dossier:
+    """Without documents or a signature."""
+    with staged(files, out) as draft:
+        return seal(draft, out)
 
 
 def _is_earlier_check(out: Path) -> bool:

@@ -24,9 +24,10 @@ def number(value: float, digits: int = 3) -> str:
 
 def estimate(measured: "Estimate", digits: int = 3) -> str:
     """Such as "0.760 (0.701 to 0.812)"."""
-    value = number(measured.value, digits)
     if measured.low is None or measured.high is None:
-        return value
+        exact = measured.value
+        return number(int(exact) if exact.is_integer() else exact, digits)
+    value = number(measured.value, digits)
     return f"{value} ({number(measured.low, digits)} to {number(measured.high, digits)})"
 
 

@@ -1,11 +1,13 @@
 """The commands that audit."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from auditkit.cli.background import in_background
 from auditkit.cli.signatures import (
     RevocationLists,
     TimestampTrust,
@@ -57,18 +59,11 @@ def run(
     _refuse_early(audit_file, out)
     earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
     signer, certificate = author_key(key)
-    from auditkit import publishing
+    with in_background(partial(_record, audit_file, earlier, cache, cluster)) as records:
+        from auditkit.press import Press
 
-    dossier = publishing.run(
-        audit_file,
-        out,
-        key=signer,
-        timestamp_url=timestamp_url,
-        baseline=earlier,
-        cache=cache,
-        cluster=cluster,
-        progress=progress(),
-    )
+        press = Press(audit_file, signer, timestamp_url)
+        dossier = press.publish(records(), out, progress())
     conclude(dossier, certificate)
 
 
@@ -89,6 +84,7 @@ def check(
     """The same as run, without the documents and the signature: the gate for a scheduled job."""
     from auditkit.evidence.store import to_json
     from auditkit.policy import reports
+    from auditkit.staging import write_dossier
 
     reports_asked = list(filter(None, [junit, json, markdown]))
     for path in reports_asked:
@@ -100,11 +96,8 @@ def check(
     _write(markdown, b"## The audit did not finish\n")
     _refuse_early(audit_file, out)
     earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
-    from auditkit import publishing
-
-    dossier = publishing.check(
-        audit_file, out, baseline=earlier, cache=cache, cluster=cluster, progress=progress()
-    )
+    with in_background(partial(_record, audit_file, earlier, cache, cluster)) as records:
+        dossier = write_dossier(records(), out)
     _write(junit, reports.junit(dossier))
     _write(json, to_json(dossier.judgement))
     _write(markdown, reports.markdown(dossier).encode())
@@ -167,6 +160,17 @@ def conclude(dossier: "Dossier", certificate: Path | None) -> NoReturn:
         say(f"Dossier:  {dossier.folder / 'dossier.pdf'}")
         say(f"Verify:   auditkit verify {shlex.join([str(dossier.folder), '--trust', trusted])}")
     raise typer.Exit(EXIT_CODES[judgement.verdict])
+
+
+def _record(
+    audit_file: Path, baseline: "Baseline | None", cache: bool, cluster: str | None
+) -> dict[str, bytes]:
+    from auditkit.recording import record
+
+    return record(
+        audit_file,
+        {"baseline": baseline, "cache": cache, "cluster": cluster, "progress": progress()},
+    )
 
 
 def _refuse_early(audit_file: Path, out: Path) -> None:

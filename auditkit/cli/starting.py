@@ -2,6 +2,7 @@
 
 import tempfile
 from enum import StrEnum
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,10 @@ from typing import Annotated
 import typer
 
 from auditkit.cli.audits import KeyFile, Out, author_key, conclude
+from auditkit.cli.background import in_background
 from auditkit.cli.terminal import progress, say
+
+_INPUTS = "annex/inputs"
 
 
 class Demo(StrEnum):
@@ -21,22 +25,32 @@ def demo(
     out: Out, kind: Annotated[Demo, typer.Argument()] = Demo.tabular, key: KeyFile = None
 ) -> None:
     """Train a small model on bundled real data, offline, and audit it."""
-    from auditkit import publishing
     from auditkit.staging import check_destination
 
     check_destination(out)
     signer, certificate = author_key(key)
+    with in_background(partial(_train_and_record, kind)) as records:
+        from auditkit.press import Press
+
+        press = Press({"system": {"name": "Demo"}}, signer)
+        dossier = press.publish(records(), out, progress())
+    say(f"To try changes, copy the model, data and audit.toml out of {out / _INPUTS}")
+    conclude(dossier, certificate)
+
+
+def _train_and_record(kind: Demo) -> dict[str, bytes]:
+    from auditkit.recording import record
+
     shown = progress()
     with tempfile.TemporaryDirectory() as scratch:
         with shown.stage("Training the model"):
             audit_file = import_module(f"auditkit.demo.{kind}").prepare(Path(scratch))
-        files = [path for path in Path(scratch).rglob("*") if path.is_file()]
-        inputs = {path.relative_to(scratch).as_posix(): path.read_bytes() for path in files}
-        dossier = publishing.run(
-            audit_file, out, key=signer, attachments=inputs, cache=False, progress=shown
-        )
-    say(f"To try changes, copy the model, data and audit.toml out of {out / 'annex' / 'attached'}")
-    conclude(dossier, certificate)
+        inputs = {
+            f"{_INPUTS}/{path.relative_to(scratch).as_posix()}": path.read_bytes()
+            for path in Path(scratch).rglob("*")
+            if path.is_file()
+        }
+        return inputs | record(audit_file, {"cache": False, "progress": shown})
 
 
 def init(

@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from markupsafe import Markup
+from matplotlib import style
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from auditkit.digests import combined_digest
 from auditkit.evidence.exhibits import Bar, Bars, Curve
@@ -65,11 +69,6 @@ def place_bars(chart: Bars) -> list[PlacedBar]:
 
 def draw_curve(curve: Curve) -> Markup:
     """An inline SVG element."""
-    from matplotlib import style
-    from matplotlib.backends.backend_svg import FigureCanvasSVG
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import FuncFormatter, NullFormatter
-
     settings = _STYLE | {"svg.hashsalt": combined_digest(curve.model_dump())}
     with style.context(["default", settings]), warnings.catch_warnings():
         # Its font only measures the text; the reader's fonts draw it.
@@ -95,6 +94,8 @@ def draw_curve(curve: Curve) -> Markup:
             ends = [min(values), max(values)]
             handles += axes.plot(ends, ends, ":", color="#667080", linewidth=1, zorder=1)
             labels.append(curve.diagonal)
+        if all(x.is_integer() for series in curve.series for x in series.x):
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         if curve.log_x:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))

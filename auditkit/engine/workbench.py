@@ -1,13 +1,12 @@
 """Everything loaded and checked, before any method runs."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from auditkit.config import Config, parse, read_config
+from auditkit.config import AuditFile, Config, open_audit_file
 from auditkit.engine.context import Context
 from auditkit.engine.executor import Executor
 from auditkit.engine.loading import Loaders
@@ -20,9 +19,6 @@ from auditkit.subject.subject import Subject
 from auditkit.wording import printable
 
 _LOG = logging.getLogger("auditkit")
-
-AuditFile = str | PathLike[str] | Mapping[str, Any]
-"""The path of an ``audit.toml``, or its content as a dictionary."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,11 +83,7 @@ class Recipe:
 
 
 def set_up(audit_file: AuditFile, plugins: Iterable[object] = ()) -> Setup:
-    if isinstance(audit_file, Mapping):
-        config, folder = parse(Config, audit_file), Path()
-    else:
-        config, folder = read_config(Path(audit_file)), Path(audit_file).parent
-    return _planned(config, folder, tuple(plugins))
+    return _planned(*open_audit_file(audit_file), tuple(plugins))
 
 
 def _planned(config: Config, folder: Path, plugins: tuple[object, ...]) -> Setup:

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import signal
 import stat
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import pandas as pd
 import pytest
 
 import auditkit
-from auditkit import publishing
 from projects import cli, command, install_plugin, method_source, pdf_text, write_audit_file
 
 
@@ -30,7 +28,7 @@ def test_the_demo_is_signed_with_a_new_private_key_and_verifies(demo):
     assert f"Made a personal key: {key}" in ran.stderr
     assert stat.S_IMODE(key.stat().st_mode) == 0o600
     assert "\x1b" not in ran.stdout + ran.stderr
-    model = dossier / "annex" / "attached" / "model.skops"
+    model = dossier / "annex" / "inputs" / "model.skops"
     assert cli("verify", dossier, "--trust", certificate, "--model", model).code == 0
     poppler = subprocess.run(["pdfsig", dossier / "dossier.pdf"], capture_output=True, text=True)
     assert "Signature is Valid" in poppler.stdout
@@ -50,7 +48,7 @@ def test_a_byte_changed_in_any_file_is_named(demo, tmp_path):
 
 def test_the_demo_reproduces_and_an_altered_figure_does_not(demo, tmp_path):
     copy = shutil.copytree(demo[0], tmp_path / "copy")
-    audit_file = copy / "annex" / "attached" / "audit.toml"
+    audit_file = copy / "annex" / "inputs" / "audit.toml"
     assert cli("reproduce", copy, audit_file).code == 0
     evidence = json.loads((copy / "evidence" / "performance.json").read_text())
     evidence["metrics"]["auc"]["value"] += 0.001
@@ -60,7 +58,7 @@ def test_the_demo_reproduces_and_an_altered_figure_does_not(demo, tmp_path):
 
 
 def test_another_process_gives_byte_identical_evidence(demo, tmp_path):
-    again = auditkit.check(demo[0] / "annex/attached/audit.toml", tmp_path / "out", cache=False)
+    again = auditkit.check(demo[0] / "annex/inputs/audit.toml", tmp_path / "out", cache=False)
     first = auditkit.read_dossier(demo[0]).manifest.files
     evidence = {name: digest for name, digest in first.items() if name.startswith("evidence/")}
     assert len(evidence) > 8
@@ -112,15 +110,22 @@ def test_a_failed_rendering_leaves_nothing_and_costs_no_second_computation(
     project, tmp_path, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "write_pdf", lambda *_: 1 / 0)
+        patch.setattr("auditkit.press.write_pdf", lambda *_: 1 / 0)
         assert cli("run", project, "--out", tmp_path / "new" / "out").code == 3
     assert not list((tmp_path / "new").iterdir())
     assert auditkit.run(project, tmp_path / "new" / "out").manifest.cached == ["performance"]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "stop",
+    [
+        "os.kill(os.getppid(), signal.SIGTERM) or time.sleep(60)",
+        "os.kill(os.getppid(), signal.SIGKILL) or time.sleep(60)",
+        "os._exit(0)",
+    ],
+)
 def test_a_killed_run_leaves_no_dossier_and_resumes(project, site, tmp_path, stop):
-    body = f'return os.kill(os.getpid(), {int(stop)}) if os.getenv("STOP") else Result(answer="")'
+    body = f'return ({stop}) if os.getenv("STOP") else Result(answer="")'
     install_plugin(site, "stops", method_source("stops", body))
     write_audit_file(project.parent, run={"only": ["performance", "stops"]})
     arguments = command("check", project, "--out", tmp_path / "out", "--json", tmp_path / "v.json")
