@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from auditkit.plugin import Exhibit, Finding, Floats, Result
+from auditkit.plugin import Finding, Floats, Result
 from auditkit_influence.estimator import Scope
 
 
@@ -10,7 +10,6 @@ from auditkit_influence.estimator import Scope
 class Chapter(Scope):
     answer: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    exhibits: list[Exhibit] = field(default_factory=list)
     arrays: dict[str, Floats] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""What every estimator of influence offers, and what it is asked about."""
+"""What every estimator of influence offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -6,55 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from auditkit.plugin import Check, Dataset, Floats, Indices, Metric
+from auditkit.plugin import Check, Exhibit, Floats, Indices, Metric
+from auditkit.wording import number
+from auditkit_influence.targets import Targets
 
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
 """`Context.map`."""
 
-ALL_OTHERS = -1
+
+LARGEST_RESIDUAL = 0.01
 
 
 class SolverFailure(Exception):
     """There are no scores worth ranking. The message says why, and what to try."""
-
-
-@dataclass(frozen=True, eq=False)
-class Targets:
-    """Decisions to trace. Each is the log-odds of one class against another, or against all."""
-
-    data: Sequence[Dataset]
-    rows: Indices
-    logits: Floats
-    toward: Indices
-    against: Indices
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, at: Indices) -> "Targets":
-        data = [self.data[position] for position in at]
-        return Targets(data, self.rows[at], self.logits[at], self.toward[at], self.against[at])
-
-    def log_odds(self, logits: Floats) -> Floats:
-        """From logits ``[..., targets, classes]``."""
-        own = logits[..., np.arange(len(self)), self.toward]
-        odds: Floats = own - special.logsumexp(self._rivals(logits), axis=-1)
-        return odds
-
-    def directions(self) -> Floats:
-        """The gradient of each log-odds with respect to its logits."""
-        directions: Floats = -special.softmax(self._rivals(self.logits), axis=-1)
-        directions[np.arange(len(self)), self.toward] = 1
-        return directions
-
-    def _rivals(self, logits: Floats) -> Floats:
-        classes, against = np.arange(logits.shape[-1]), self.against[:, None]
-        is_rival = np.where(
-            against == ALL_OTHERS, classes != self.toward[:, None], classes == against
-        )
-        return np.where(is_rival, logits, -np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +40,11 @@ class Scope:
     limits: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     metrics: dict[str, Metric] = field(default_factory=dict)
+    exhibits: list[Exhibit] = field(default_factory=list)
 
 
 class Estimator(ABC):
+    name: str
     scope: Scope
     residual: float | None = None
     """The largest ``‖Hx − b‖ / ‖b‖`` so far, for a solver that claims to invert H."""
@@ -88,6 +55,18 @@ class Estimator(ABC):
 
     @abstractmethod
     def own(self) -> OwnInfluence: ...
+
+    def expect(self, targets: Targets) -> None:  # noqa: B027
+        """These will be asked about, which may be cheaper all at once."""
+
+    def accept_residual(self, residual: float) -> None:
+        require_finite(np.array(residual))
+        if residual > LARGEST_RESIDUAL:
+            raise SolverFailure(
+                f"The solver stopped with a relative error of {number(residual, 2)}, where at most "
+                f"{LARGEST_RESIDUAL} is allowed. Raise iterations or damping."
+            )
+        self.residual = max(residual, self.residual or 0)
 
     def effects(self, targets: Targets) -> Floats:
         """``[targets, training cases]``: the change in log-odds if that case alone is left out."""

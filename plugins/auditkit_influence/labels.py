@@ -4,26 +4,32 @@ import numpy as np
 from scipy import special
 
 from auditkit import stats
-from auditkit.plugin import Context, Finding, Floats, Images, Indices, Metric, Table
+from auditkit.plugin import Finding, Floats, Images, Indices, Metric, Table
 from auditkit.wording import count
 from auditkit_influence.chapter import Chapter
 from auditkit_influence.estimator import Estimator, largest_first, require_finite
-from auditkit_influence.settings import InfluenceSettings
+from auditkit_influence.head.estimator import head_design
+from auditkit_influence.head.neighbours import NEIGHBOURS, nearest_cases
+from auditkit_influence.settings import InfluenceContext
 
 _LISTED_SHARE = 0.1
 _NAMED_IN_THE_FINDING = 25
 
 
-def review_labels(
-    context: Context[InfluenceSettings], estimator: Estimator, chapter: Chapter
-) -> None:
+def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chapter) -> None:
     train, subject, own = context.train, context.subject, estimator.own()
     require_finite(own.left_out_logits, own.self_influence)
     labels, everyone = train.labels, np.arange(len(train))
     log_probabilities = special.log_softmax(
         own.left_out_logits - _log_class_weights(context), axis=1
     )
+    trust = 0.0
+    if subject.model.head is not None:
+        log_probabilities, trust = _with_neighbours(context, log_probabilities)
     suspicion = -log_probabilities[everyone, labels]
+    chapter.procedure["Suspicion"] = "The loss of a label under the model without that case" + (
+        f", mixed at {trust:.0%} with the labels of its {NEIGHBOURS} nearest cases" if trust else ""
+    )
     plain_loss = subject.task.loss(context.outputs(train).probabilities, labels)
     suggested, is_suspect = _suggestions(np.exp(log_probabilities), labels)
     suspects = int(is_suspect.sum())
@@ -96,20 +102,32 @@ def review_labels(
             code="influence.suspect_labels",
             severity="info",
             message=message,
-            action="Check the labels at the top of the review list in the annex against their source.",
+            action="Check the first labels of the review list in the annex against their source.",
             cases=[train.case(row) for row in order[is_suspect[order]][:_NAMED_IN_THE_FINDING]],
         )
     )
 
 
-def _known_as(context: Context[InfluenceSettings], row: int) -> str | None:
+def _with_neighbours(context: InfluenceContext, log_probabilities: Floats) -> tuple[Floats, float]:
+    """Mix in the nearest cases' vote, as far as that predicts the left-out labels better."""
+    labels, everyone = context.train.labels, np.arange(len(context.train))
+    nearest = nearest_cases(context, context.shared(head_design))
+    votes = np.zeros_like(log_probabilities)
+    np.add.at(votes, (everyone[:, None], labels[nearest]), 1 / nearest.shape[1])
+    own, voted = np.exp(log_probabilities[everyone, labels]).clip(1e-300), votes[everyone, labels]
+    trust = max(np.arange(9) / 10, key=lambda t: np.log((1 - t) * own + t * voted).sum())
+    with np.errstate(divide="ignore"):
+        return np.logaddexp(np.log1p(-trust) + log_probabilities, np.log(trust * votes)), trust
+
+
+def _known_as(context: InfluenceContext, row: int) -> str | None:
     train = context.train
     if train.ids is not None:
         return str(train.ids[row])
     return train.inputs.name(row) if isinstance(train.inputs, Images) else None
 
 
-def _log_class_weights(context: Context[InfluenceSettings]) -> Floats:
+def _log_class_weights(context: InfluenceContext) -> Floats:
     """Class weights shift a model's odds by design, which says nothing about a label."""
     head, labels = context.subject.model.head, context.train.labels
     weights = np.ones(len(context.subject.task.classes))
@@ -121,7 +139,7 @@ def _log_class_weights(context: Context[InfluenceSettings]) -> Floats:
 def _suggestions(
     probabilities: Floats, labels: Indices
 ) -> tuple[Indices, "np.typing.NDArray[np.bool_]"]:
-    """A label is suspect if another class is likeliest, and as likely as for its own typical case."""
+    """Suspect: another class is the likeliest, and as likely as it is for its own cases."""
     everyone, classes = np.arange(len(labels)), probabilities.shape[1]
     sizes = np.bincount(labels, minlength=classes)
     typical = np.bincount(labels, probabilities[everyone, labels], classes) / np.maximum(sizes, 1)

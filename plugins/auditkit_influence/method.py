@@ -5,20 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from auditkit.plugin import Check, Context, Explanation, Gallery, Method, NotApplicable, Result
+from auditkit.plugin import Check, Explanation, Gallery, Method, Metric, Result, Subject
 from auditkit.wording import count, number
-from auditkit_influence import decisions
+from auditkit_influence import checks, decisions, flips
 from auditkit_influence.chapter import Chapter
-from auditkit_influence.estimator import Estimator, SolverFailure
+from auditkit_influence.choice import check_coverage, estimator_for
+from auditkit_influence.comparison import report_comparison, second_context
+from auditkit_influence.dominance import report_dominance
+from auditkit_influence.estimator import SolverFailure
+from auditkit_influence.groups import named_groups, report_groups
 from auditkit_influence.head.estimator import HeadEstimator
 from auditkit_influence.labels import review_labels
-from auditkit_influence.settings import InfluenceSettings
+from auditkit_influence.retraining import report_retraining
+from auditkit_influence.settings import InfluenceContext, InfluenceSettings
+from auditkit_influence.targets import as_decided, named_targets
 
-_LARGEST_RESIDUAL = 0.01
 _SIGN = (
     "I(z, t) = −∇L(t)ᵀ H⁻¹ ∇L(z) is below zero where the training case z helped. Leaving z out "
     "changes the loss at t by about −I/n"
 )
+_UNCHECKED = "The scores are not checked against retraining."
 
 
 class Influence(Method[InfluenceSettings]):
@@ -27,20 +33,42 @@ class Influence(Method[InfluenceSettings]):
     question = "Which training cases shaped the model's decisions, and which labels look wrong?"
     family = "influence"
     settings = InfluenceSettings
-    needs = ("train", "linear_head", "embeddings")
+    needs = {"train"}
+    findings = ("suspect_labels", "dominant_records", "few_records_decide", "different_reasons")
     metrics = (
         "refit_correlation_shown",
         "refit_correlation_random",
         "refit_error_shown",
         "refit_error_random",
+        "lds",
         "solver_residual",
         "optimum_gap",
         "unfitted_share",
         "suspect_share",
         "plain_loss_overlap",
+        "dominated_groups",
+        "loss_without.*",
+        "decisions_shared",
+        "support_shared",
     )
 
-    def run(self, context: Context[InfluenceSettings]) -> Result:
+    def hint(self, subject: Subject) -> str | None:
+        if subject.train is None or subject.model.network is None:
+            return None
+        return (
+            '[methods.influence]\nlayers = "all"  # not only the last\n'
+            'retrain = "train.py:fit"  # fit(inputs, labels), to check the scores by retraining'
+        )
+
+    def validate(self, context: InfluenceContext) -> None:
+        check_coverage(context)
+        named_groups(context)
+        if context.settings.retrain is not None:
+            context.function(context.settings.retrain, "retrain")
+        if context.settings.compare is not None:
+            context.shared(second_context)
+
+    def run(self, context: InfluenceContext) -> Result:
         try:
             return _gather(context).result()
         except SolverFailure as failure:
@@ -48,83 +76,106 @@ class Influence(Method[InfluenceSettings]):
                 answer=f"No training cases are ranked. {failure}", checks=[_failed(failure)]
             )
 
-    def explain(self, context: Context[InfluenceSettings], case: str, versus: int) -> Explanation:
-        data, row = context.subject.locate(case)
-        decided = context.decisions(data)[[row]]
-        targets = decisions.label_targets(context, [data], np.array([row]))
-        targets = replace(targets, toward=decided, against=np.array([versus]))
+    def explain(self, context: InfluenceContext, case: str, versus: int) -> Explanation:
         try:
-            estimator = context.shared(build_estimator)
-            traced = decisions.trace(context, estimator, targets)
-            checks = [*estimator.scope.checks, *_residual_checks(estimator)]
+            return _explain(context, case, versus)
         except SolverFailure as failure:
             return Explanation(
                 summary=f"No training cases are ranked. {failure}", checks=[_failed(failure)]
             )
-        own, other = map(context.subject.class_name, (decided[0], versus))
-        titles = (f"Pushed toward {own}", f"Pushed toward {other}")
-        shelves = decisions.shelves(traced, 0, context.train, titles, context.settings.top)
-        strongest = int(np.abs(traced.effects[0]).argmax())
-        effect = float(traced.effects[0, strongest])
-        return Explanation(
-            summary=f"The training case with the most influence is {context.train.case(strongest)}. "
-            f"It moved the decision toward {own if effect < 0 else other} by an estimated "
-            f"{number(abs(effect), 2)} in log-odds.",
-            exhibits=[Gallery(title=f"Training cases behind {case}", shelves=shelves)],
-            checks=checks + decisions.refit_checks(traced)[0],
-        )
 
 
-def build_estimator(context: Context[InfluenceSettings]) -> Estimator:
-    if len(np.unique(context.train.labels)) < 2:
-        raise NotApplicable("It needs training cases of at least two classes.")
-    return HeadEstimator(context)
-
-
-def _gather(context: Context[InfluenceSettings]) -> Chapter:
-    estimator, train = context.shared(build_estimator), context.train
+def _gather(context: InfluenceContext) -> Chapter:
+    estimator, settings = estimator_for(context), context.settings
     chapter = Chapter(**deepcopy(vars(estimator.scope)))
     chapter.procedure["Sign and scale"] = _SIGN
     chosen = context.chosen_cases()
-    data, rows = zip(*map(context.subject.locate, chosen), strict=True)
-    traced = decisions.trace(
-        context, estimator, decisions.label_targets(context, data, np.array(rows))
-    )
-    checks, metrics = decisions.refit_checks(traced)
-    chapter.checks += _residual_checks(estimator) + checks
-    chapter.metrics = metrics | chapter.metrics
-    verdict = (
-        "Refitting confirms them"
-        if all(c.passed for c in checks)
-        else "Refitting does not confirm them"
-    )
-    chapter.answer.append(
-        f"The annex lists the training cases that most helped and harmed {count(len(chosen), 'decision')}. {verdict}."
-    )
-    chapter.exhibits += [
-        decisions.refit_curve(traced),
-        *decisions.galleries(traced, chosen, train),
-        decisions.influence_table(traced, list(chosen), train),
-    ]
+    targets = named_targets(context, list(chosen))
+    if chosen:
+        _report_decisions(context, chosen, chapter)
+    if settings.retrain is not None:
+        report_retraining(context, estimator, chapter)
+    elif not isinstance(estimator, HeadEstimator):
+        chapter.answer.append(_UNCHECKED)
+        chapter.limits.append(
+            f"{_UNCHECKED} To check them, name a training function in the setting retrain."
+        )
     review_labels(context, estimator, chapter)
-    chapter.limits.append(
-        "Only the last, linear stage is refitted. What a case did to the stages before it is not measured."
-    )
+    if context.subject.model.head is not None:
+        head = context.shared(HeadEstimator)
+        if head is not estimator:
+            chapter.limits.append(
+                "Reversed decisions and groups come from refits of the last layer alone."
+            )
+        if chosen:
+            flips.report_reversals(head, as_decided(context, targets), chapter)
+        if context.test.groups:
+            report_dominance(head, chapter)
+        report_groups(head, chapter)
+    if settings.compare is not None:
+        report_comparison(context, chapter)
+    chapter.checks += checks.solver_checks(estimator)
+    if estimator.residual is not None:
+        chapter.metrics["solver_residual"] = Metric(value=estimator.residual)
     return chapter
 
 
-def _residual_checks(estimator: Estimator) -> list[Check]:
-    if (residual := estimator.residual) is None:
-        return []
-    if not residual <= _LARGEST_RESIDUAL:
-        raise SolverFailure(
-            f"The solver stopped with a relative error of {number(residual, 2)}, where at most "
-            f"{_LARGEST_RESIDUAL} is allowed. Raise iterations or damping."
+def _report_decisions(context: InfluenceContext, chosen: dict[str, str], chapter: Chapter) -> None:
+    estimator, targets = estimator_for(context), named_targets(context, list(chosen))
+    estimator.expect(targets + as_decided(context, targets))
+    traced = decisions.trace(context, estimator, targets)
+    refit_checks, metrics = checks.refit_checks(traced)
+    chapter.checks += refit_checks
+    chapter.metrics = metrics | chapter.metrics
+    chapter.answer.append(
+        "The annex lists the training cases that most helped and harmed "
+        f"{count(len(chosen), 'decision')}."
+    )
+    if refit_checks:
+        is_confirmed = all(check.passed for check in refit_checks)
+        refitting = "Refitting the last layer" if context.subject.model.network else "Refitting"
+        chapter.answer.append(
+            f"{refitting} {'confirms' if is_confirmed else 'does not confirm'} their influence."
         )
-    message = f"The solver's relative error is {number(residual, 2)} (at most {_LARGEST_RESIDUAL} is allowed)."
-    return [
-        Check(name="solver", passed=True, message=message, value=residual, limit=_LARGEST_RESIDUAL)
-    ]
+        chapter.exhibits.insert(0, checks.refit_curve(traced))
+    else:
+        chapter.exhibits.insert(0, decisions.concentration_curve(traced))
+    chapter.exhibits += decisions.galleries(traced, chosen, context.train)
+    chapter.exhibits.append(decisions.influence_table(traced, context.train))
+
+
+def _explain(context: InfluenceContext, case: str, versus: int) -> Explanation:
+    estimator, decision = (
+        estimator_for(context),
+        as_decided(context, named_targets(context, [case])),
+    )
+    traced = decisions.trace(context, estimator, replace(decision, against=np.array([versus])))
+    own, other = map(context.subject.class_name, (decision.toward[0], versus))
+    titles = (f"Pushed toward {own}", f"Pushed toward {other}")
+    shelves = decisions.shelves(traced, 0, context.train, titles, context.settings.top)
+    strongest = int(np.abs(traced.effects[0]).argmax())
+    effect = float(traced.effects[0, strongest])
+    summary = (
+        f"The training case {context.train.case(strongest)} moved this decision most: toward "
+        f"{own if effect < 0 else other}, by an estimated {number(abs(effect), 2)} in log-odds."
+    )
+    if isinstance(estimator, HeadEstimator):
+        summary += (
+            f" {flips.describe_reversal(estimator, flips.reversing_sets(estimator, decision)[0])}"
+        )
+    else:
+        summary += " That estimate is not checked against retraining."
+    return Explanation(
+        summary=summary,
+        exhibits=[Gallery(title=f"Training cases behind {case}", shelves=shelves)]
+        if shelves
+        else [],
+        checks=[
+            *estimator.scope.checks,
+            *checks.solver_checks(estimator),
+            *checks.refit_checks(traced)[0],
+        ],
+    )
 
 
 def _failed(failure: SolverFailure) -> Check:

@@ -25,8 +25,8 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 
 def relative_residual(product: Operator, solutions: Floats, wanted: Floats) -> float:
-    errors = product(solutions) - wanted
-    return float(np.sqrt(ratio(dots(errors, errors), dots(wanted, wanted)).max()))
+    errors, sizes = product(solutions) - wanted, np.linalg.norm(wanted, axis=1)
+    return float((np.linalg.norm(errors, axis=1) / np.where(sizes == 0, 1, sizes)).max())
 
 
 def conjugate_gradients(

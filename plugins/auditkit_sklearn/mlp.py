@@ -70,7 +70,9 @@ def mlp_network(
 
 
 def _linear(weight: Floats, bias: Floats) -> nn.Linear:
-    layer = nn.Linear(*weight.shape, device="meta")  # a real one would draw random numbers
+    layer = nn.Linear(
+        weight.shape[0], weight.shape[1], device="meta"
+    )  # a real one would draw random numbers
     layer.weight, layer.bias = (
         nn.Parameter(_dense(weight.T).contiguous()),
         nn.Parameter(_dense(bias)),

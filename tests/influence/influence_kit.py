@@ -7,8 +7,9 @@ from torch import nn
 
 import auditkit
 from auditkit.plugin import Result, hookimpl
-from auditkit_influence.decisions import label_targets
-from auditkit_influence.method import Influence, build_estimator
+from auditkit_influence.choice import estimator_for
+from auditkit_influence.method import Influence
+from auditkit_influence.targets import label_targets
 
 
 def table(features, labels):
@@ -86,14 +87,14 @@ def inside(action, model, train, test, settings=None, target="y", **sections):
 
 
 def first_targets(context, amount):
-    return label_targets(context, [context.test] * amount, np.arange(amount))
+    return label_targets(context, context.test, np.arange(amount))
 
 
 def effects(model, train, test, settings=None, amount=3, **sections):
     """The change in the first test cases' log-odds without each training case."""
 
     def action(context):
-        return build_estimator(context).effects(first_targets(context, amount))
+        return estimator_for(context).effects(first_targets(context, amount))
 
     return inside(action, model, train, test, settings, **sections)
 

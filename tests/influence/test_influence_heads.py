@@ -23,8 +23,8 @@ from threadpoolctl import threadpool_limits
 from torch import nn
 
 from auditkit import kernels
+from auditkit_influence.choice import estimator_for
 from auditkit_influence.head.design import Design
-from auditkit_influence.method import build_estimator
 from auditkit_sklearn.heads import linear_head
 from subjects import audit_with
 
@@ -68,7 +68,8 @@ def test_known_answer():
     real = np.logaddexp(0, -1.5 * descend(1 - np.eye(100))[:, 0])
     [first_order] = effects(model, train, test, {"estimator": "cg"}, amount=1)
     assert np.corrcoef(-first_order, real)[0, 1] == pytest.approx(0.9988, abs=1e-4)
-    assert audit_with("influence", model, train, test).evidence["influence"].status == "ok"
+    evidence = audit_with("influence", model, train, test).evidence["influence"]
+    assert evidence.status == "ok", evidence.checks
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -124,7 +125,7 @@ def test_refits_equal_scikit_learns(classes, parameters):
     removals = [np.array([3]), np.array([50]), np.arange(0, 60, 3)]
 
     def action(context):
-        estimator, targets = build_estimator(context), first_targets(context, len(test))
+        estimator, targets = estimator_for(context), first_targets(context, len(test))
         assert estimator.scope.metrics["optimum_gap"].value < 1e-6
         return targets.log_odds(estimator.logits_after(estimator.refits(removals), targets))
 
@@ -156,7 +157,7 @@ def test_the_objective_that_is_read_is_the_one_that_was_minimised(model):
     train = train.drop(index=range(0, 120, 2))
     evidence = audit_with("influence", model.fit(inputs(train), train["y"]), train, test).evidence
     assert evidence["influence"].status == "ok"
-    assert evidence["influence"].metrics["optimum_gap"].value < 0.003
+    assert evidence["influence"].metrics["unfitted_share"].value < 0.02
 
 
 def test_rescaled_sigmoids_are_no_linear_head():

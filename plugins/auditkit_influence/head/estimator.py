@@ -4,73 +4,84 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from scipy import sparse, special
 
-from auditkit.plugin import Check, Context, Floats, Indices, InputError, Matrix, Metric, batches
-from auditkit.wording import count, number
+from auditkit.plugin import Floats, Indices, InputError, Matrix, NotApplicable, batches
+from auditkit.wording import count
 from auditkit_influence import solvers
-from auditkit_influence.estimator import (
-    Estimator,
-    OwnInfluence,
-    Scope,
-    SolverFailure,
-    Targets,
-)
+from auditkit_influence.estimator import Estimator, OwnInfluence, Scope
 from auditkit_influence.head import refit
+from auditkit_influence.head.baseline import find_baseline
+from auditkit_influence.head.design import Design
 from auditkit_influence.head.inverses import FactoredInverse, FullInverse
 from auditkit_influence.head.penalty import settle_penalty
 from auditkit_influence.head.problem import Kept, Problem
-from auditkit_influence.settings import ESTIMATOR_NAMES, InfluenceSettings
+from auditkit_influence.settings import InfluenceContext, describe_estimator
+from auditkit_influence.targets import Targets
 
 _EXACT_BY_DEFAULT_UP_TO = 5200
 _EXACT_BY_DEFAULT_UP_TO_PRODUCTS = 1.5e11
 _EXACT_UP_TO = 20_000
 _NUMBERS_IN_A_BATCH = 1 << 24
-_LARGEST_GAP = 0.03
-_LARGEST_SURPRISE = 0.7
+
+
+def head_design(context: InfluenceContext) -> Design:
+    head, features = context.subject.model.head, context.outputs(context.train).embeddings
+    if head is None or features is None:
+        raise NotApplicable(
+            "It needs the inputs of the model's last stage, and they are not numbers."
+        )
+    return Design(features, head.bias is not None)
 
 
 class HeadEstimator(Estimator):
-    def __init__(self, context: Context[InfluenceSettings]) -> None:
-        self.context, head, train = context, context.subject.model.head, context.train
+    def __init__(self, context: InfluenceContext) -> None:
+        self.context, head, labels = context, context.subject.model.head, context.train.labels
         assert head is not None
-        objective = head.objective(train.labels) if head.objective else None
-        self.problem = problem = Problem(
-            head, context.outputs(train).embeddings, train.labels, objective
-        )
+        objective = head.objective(labels) if head.objective else None
+        self.problem = problem = Problem(head, context.shared(head_design), labels, objective)
         penalty = settle_penalty(problem, objective, context.settings.damping)
         self.name = context.settings.estimator or _default_estimator(problem)
         size = int(problem.active.sum())
-        if self.name == "exact" and size > _EXACT_UP_TO:
+        if self.name == "exact" and max(size, problem.design.width) > _EXACT_UP_TO:
             raise InputError(
                 f'methods.influence.estimator: "exact" takes at most {_EXACT_UP_TO:,} parameters, '
-                f'and this head has {size:,}; use "cg"'
+                f'and this head has {len(problem.start):,}; use "cg"'
             )
         self.inverse = FullInverse(problem) if self.name == "exact" else FactoredInverse(problem)
         self._errors, self._shifts, self._self_influence = self.inverse.leave_out(context.map)
+        covered = f"The head {head.layer!r}" if head.layer else "The linear model"
         self.scope = Scope(
             {
-                "Estimator": ESTIMATOR_NAMES[self.name]
-                + ("" if context.settings.estimator else "; chosen from the model's size"),
+                "Estimator": describe_estimator(self.name, context.settings),
                 "Curvature": "The Hessian of the training objective, at the model's own weights",
-                "Parameters covered": f"{head.layer or 'The linear model'}: "
-                + count(size, "free parameter"),
-                **penalty,
+                "Parameters covered": f"{covered}, with {count(size, 'free parameter')}",
+                "Parameters left out": "All before it, such as earlier layers and preprocessing",
+                **penalty.procedure,
             }
         )
-        self._baseline = self._find_baseline(objective is not None and objective.converges)
-        self._tilt = self._slope(self._baseline)
+        if head.layer:
+            self.scope.limits.append(
+                "Only the network's last layer is covered. What a training case did to the layers "
+                "before it is not measured."
+            )
+        own, is_recorded = float(self._self_influence.sum()), objective is not None
+        self.baseline = find_baseline(problem, penalty, self.inverse, own, is_recorded, self.scope)
+        """The change in the weights that gives the fit on all cases."""
+        self._tilt = refit.slope(problem, self.baseline)
+        self._refitted: dict[bytes, Floats] = {}
 
     def estimate(self, targets: Targets) -> Floats:
-        problem, effects = self.problem, np.empty((len(targets), self.problem.design.cases))
-        for at in batches(
-            len(targets), max(1, min(64, _NUMBERS_IN_A_BATCH // (8 * len(problem.start))))
-        ):
-            solved = problem.shaped(self._solve(self._gradients(targets[at])))
-            for block in problem.design.blocks:
-                errors = self._errors[:, block.rows]
-                effects[at, block.rows] = np.einsum("mrn,rn->mn", block.times(solved), errors)
-        return effects
+        parts = batches(len(targets), self._at_once(copies=8))
+        return np.concatenate([self._scores(self._gradients(targets[at])) for at in parts])
+
+    def summed_effects(self, targets: Targets, weights: Floats) -> Floats:
+        """``weights @ effects(targets)``, at the cost of one target for each row of weights."""
+        problem, sums = self.problem, np.zeros((len(weights), len(self.problem.start)))
+        for at in batches(len(targets), max(1, _NUMBERS_IN_A_BATCH // 8 // problem.design.width)):
+            pulls = weights[:, None, at] * (targets[at].directions() @ problem.class_basis).T
+            sums += (pulls @ self._features(targets[at])).reshape(sums.shape)
+        parts = batches(len(sums), self._at_once(copies=8))
+        return np.concatenate([self._scores(sums[at] * problem.active) for at in parts])
 
     def own(self) -> OwnInfluence:
         problem = self.problem
@@ -79,61 +90,74 @@ class HeadEstimator(Estimator):
 
     def newton_steps(self, removals: Sequence[Indices]) -> Floats:
         """The change in the weights after one Newton step without each set of cases."""
-        problem, steps = self.problem, []
-        for kept in self._batches(removals):
-            steps.append(
-                solvers.conjugate_gradients(
-                    partial(problem.product, kept=kept),
-                    problem.loss_gradients(~kept) * problem.active,
-                    self.inverse,
-                    tolerance=1e-4,
-                    iterations=self.context.settings.iterations,
-                )
+        problem = self.problem
+
+        def step(kept: Kept) -> Floats:
+            return solvers.conjugate_gradients(
+                partial(problem.product, kept=kept),
+                problem.loss_gradients(~kept) * problem.active,
+                self.inverse,
+                tolerance=1e-5,
+                iterations=self.context.settings.iterations,
             )
-        return np.concatenate(steps)
+
+        return np.concatenate(self.context.map(step, self._batches(removals), "Leaving out groups"))
 
     def refits(self, removals: Sequence[Indices]) -> Floats:
         """What leaving out each set of cases really changes in the weights.
 
-        That is a fit without them, less a fit with them by the same solver.
+        That is a fit without them, less a fit with them by the same solver. It is NaN where the
+        fit did not converge.
         """
 
-        def fit(kept: Kept) -> Floats:
-            changes, converged = refit.minimise(
-                self.problem, kept, self._baseline, self._tilt, self.inverse
-            )
-            if not converged.all():
-                raise SolverFailure(
-                    "A refit did not converge, so the scores cannot be checked. A model with no "
-                    "penalty may have no optimum; a larger damping gives it one."
-                )
-            return changes - self._baseline
+        problem, baseline, tilt, inverse = self.problem, self.baseline, self._tilt, self.inverse
 
-        return np.concatenate(self.context.map(fit, self._batches(removals), "Refitting"))
+        def fit(kept: Kept) -> Floats:
+            changes, converged = refit.minimise(problem, kept, baseline, tilt, inverse)
+            return np.where(converged[:, None], changes - baseline, np.nan)
+
+        new = {key: cases for cases in removals if (key := cases.tobytes()) not in self._refitted}
+        parts = self.context.map(fit, self._batches(list(new.values())), "Refitting")
+        self._refitted.update(zip(new, (change for part in parts for change in part), strict=True))
+        return np.stack([self._refitted[cases.tobytes()] for cases in removals])
 
     def logits_after(self, changes: Floats, targets: Targets) -> Floats:
         """``[changes, targets, classes]``."""
-        return targets.logits + self.problem.logit_changes(changes, self._features(targets))
+        problem, weights = self.problem, self.problem.shaped(changes).transpose(0, 2, 1)
+        parts = batches(len(targets), max(1, _NUMBERS_IN_A_BATCH // 8 // problem.design.width))
+        moves = np.concatenate([self._features(targets[at]) @ weights for at in parts], axis=1)
+        return targets.logits + moves @ problem.class_basis.T
+
+    def _at_once(self, copies: int) -> int:
+        return int(np.clip(_NUMBERS_IN_A_BATCH // (copies * len(self.problem.start)), 1, 64))
 
     def _batches(self, removals: Sequence[Indices]) -> list[Kept]:
         kept = np.ones((len(removals), self.problem.design.cases), dtype=bool)
         for cases, removed in zip(kept, removals, strict=True):
             cases[removed] = False
-        size = _NUMBERS_IN_A_BATCH // (4 * refit.HISTORY * len(self.problem.start))
-        return [kept[at] for at in batches(len(kept), int(np.clip(size, 1, 64)))]
+        return [kept[at] for at in batches(len(kept), self._at_once(copies=4 * refit.HISTORY))]
 
-    def _features(self, targets: Targets) -> Matrix:
-        outputs = self.context.outputs
-        if len(set(targets.data)) == 1:
-            return outputs(targets.data[0]).embeddings[targets.rows]
-        pairs = zip(targets.data, targets.rows, strict=True)
-        rows = [sparse.csr_array(outputs(data).embeddings[[row]]) for data, row in pairs]
-        return sparse.vstack(rows, format="csr")
+    def _features(self, targets: Targets) -> Floats:
+        design = self.problem.design
+        features = np.empty((len(targets), design.width))
+        for data, at in targets.by_split().items():
+            embeddings: Matrix = self.context.outputs(data).embeddings
+            features[at] = design.arrange(embeddings[targets.rows[at]], 1.0)
+        return features
 
     def _gradients(self, targets: Targets) -> Floats:
-        inputs = self.problem.design.arrange(self._features(targets), 1.0)
-        outer = (targets.directions() @ self.problem.class_basis)[:, :, None] * inputs[:, None]
+        pulls = targets.directions() @ self.problem.class_basis
+        outer = pulls[:, :, None] * self._features(targets)[:, None]
         return outer.reshape(len(targets), -1) * self.problem.active  # type: ignore[no-any-return]
+
+    def _scores(self, gradients: Floats) -> Floats:
+        solved = self.problem.shaped(self._solve(gradients))
+        return np.hstack(
+            [
+                np.einsum("mrn,rn->mn", block.times(solved), self._errors[:, block.rows])
+                for block in self.problem.design.blocks
+            ]
+        )
 
     def _solve(self, wanted: Floats) -> Floats:
         if self.name == "ekfac":
@@ -149,67 +173,8 @@ class HeadEstimator(Estimator):
             solved = solvers.lissa(
                 product, wanted, self.inverse, 1e-4, settings.iterations, settings.lissa_scale
             )
-        self.residual = max(solvers.relative_residual(product, solved, wanted), self.residual or 0)
+        self.accept_residual(solvers.relative_residual(product, solved, wanted))
         return solved
-
-    def _slope(self, change: Floats) -> Floats:
-        everyone = np.ones((1, self.problem.design.cases), dtype=bool)
-        gradient = self.problem.evaluate(change[None], everyone)[1]
-        return refit.steepest(self.problem, change[None], gradient)[0]  # type: ignore[no-any-return]
-
-    def _find_baseline(self, should_be_optimal: bool) -> Floats:
-        """Measure how far the model is from the optimum, and choose the fit that refits start from.
-
-        Near the optimum, that is the optimum. Otherwise it is the model as it stands, and the
-        gradient that its training left is held constant, which makes the model the optimum.
-        """
-        problem, scope, unmoved = self.problem, self.scope, np.zeros_like(self.problem.start)
-        everyone = np.ones((1, problem.design.cases), dtype=bool)
-        [optimum], _ = refit.minimise(problem, everyone, unmoved, unmoved, self.inverse)
-        shaped = problem.shaped(optimum[None])[0]
-        moved = problem.basis @ np.hstack([block.times(shaped) for block in problem.design.blocks])
-        differences = special.softmax(problem.logits + moved, axis=0) - problem.probabilities
-        gap = float(np.abs(differences).sum(axis=0).mean() / 2)
-        # On cases that a model never saw, gᵀH⁻¹g is at least the sum of their self-influences.
-        surprise = float(-self._slope(unmoved) @ optimum / max(self._self_influence.sum(), 1e-300))
-        scope.metrics["optimum_gap"] = Metric(
-            value=gap, label="Distance from the exact fit (probability)"
-        )
-        scope.metrics["unfitted_share"] = Metric(value=surprise)
-        is_near = gap <= _LARGEST_GAP and surprise <= _LARGEST_SURPRISE
-        measured = (
-            f"An exact fit to the training data differs from the model by {number(gap, 2)} in "
-            "probability on average"
-        )
-        if should_be_optimal:
-            message = (
-                f"{measured} (at most {_LARGEST_GAP} is allowed). The model has {number(surprise, 2)} "
-                f"times as much left to learn from this data as it would from new data (at most "
-                f"{_LARGEST_SURPRISE})."
-            )
-            if not is_near:
-                message += " So it was trained on other data or with case weights, or its training stopped early."
-            scope.checks.append(
-                Check(
-                    name="fitted_to_this_data",
-                    passed=is_near,
-                    message=message,
-                    value=gap,
-                    limit=_LARGEST_GAP,
-                )
-            )
-        if is_near:
-            scope.procedure["Refits"] = "Exact fits with and without the cases are compared"
-            return optimum  # type: ignore[no-any-return]
-        scope.procedure["Refits"] = (
-            "From the model as it stands, with the gradient that its training left held constant"
-        )
-        scope.limits.append(
-            f"{measured}, and the model is not that fit. Scores and refits show how the model would "
-            "respond from where it stands, not what training it afresh would give. They assume that "
-            "it was trained on this data."
-        )
-        return unmoved
 
 
 def _default_estimator(problem: Problem) -> str:

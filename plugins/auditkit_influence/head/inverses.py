@@ -112,7 +112,7 @@ class FactoredInverse:
         penalty = self.classes.T**2 @ problem.shaped((problem.l2 + problem.damping)[None])[0]
         penalty[:, : len(self.inputs)] = penalty[:, : len(self.inputs)] @ self.inputs**2
         self.eigenvalues = penalty + sum(
-            self._squared(block).weighted_sums(curvatures[:, block.rows]) for block in design.blocks
+            self.squared(block).weighted_sums(curvatures[:, block.rows]) for block in design.blocks
         )
 
     def __call__(self, vectors: Floats) -> Floats:
@@ -128,13 +128,13 @@ class FactoredInverse:
         problem = self.problem
         inverse = problem.shaped(problem.active[None])[0] / self.eigenvalues
         parts = map_shards(
-            lambda block: self._squared(block).times(inverse),
+            lambda block: self.squared(block).times(inverse),
             problem.design.blocks,
             "Leaving out each training case",
         )
         shifts = self.classes @ (np.hstack(parts) * (self.classes.T @ problem.errors))
         return problem.errors, shifts, (shifts * problem.errors).sum(axis=0)
 
-    def _squared(self, block: Block) -> Block:
+    def squared(self, block: Block) -> Block:
         dense = block.dense @ self.inputs if len(self.inputs) else block.dense
         return Block(block.rows, dense, block.rare).squared()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import linalg, special
 
 from auditkit import kernels
-from auditkit.plugin import Floats, Indices, LinearHead, Matrix, Objective
+from auditkit.plugin import Floats, Indices, LinearHead, Objective
 from auditkit_influence.head.design import Design
 
 Kept = NDArray[np.bool_]
@@ -21,9 +21,9 @@ Kept = NDArray[np.bool_]
 
 class Problem:
     def __init__(
-        self, head: LinearHead, features: Matrix, labels: Indices, objective: Objective | None
+        self, head: LinearHead, design: Design, labels: Indices, objective: Objective | None
     ) -> None:
-        self.design = design = Design(features, head.bias is not None)
+        self.design = design
         weights = design.arrange(head.weight, head.bias)
         if len(weights) == 1:
             weights = np.vstack([np.zeros_like(weights), weights])
@@ -131,15 +131,6 @@ class Problem:
         moved = self.start + changes
         values += (moved**2 @ self.l2 + changes**2 @ self.damping) / 2
         return values, gradients.reshape(changes.shape) + self.l2 * moved + self.damping * changes
-
-    def logit_changes(self, changes: Floats, features: Matrix) -> Floats:
-        """``[changes, cases, classes]``, for any cases' embeddings."""
-        shaped, step = self.shaped(changes), max(1, (1 << 22) // self.design.width)
-        parts = [
-            self.design.arrange(features[start : start + step], 1.0) @ shaped.transpose(0, 2, 1)
-            for start in range(0, features.shape[0], step)
-        ]
-        return np.concatenate(parts, axis=1) @ self.class_basis.T  # type: ignore[no-any-return]
 
 
 def _basis(

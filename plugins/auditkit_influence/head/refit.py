@@ -29,6 +29,12 @@ def steepest(problem: Problem, changes: Floats, gradients: Floats) -> Floats:
     return np.where(signs == 0, at_zero, gradients + problem.l1 * signs)
 
 
+def slope(problem: Problem, change: Floats) -> Floats:
+    """`steepest`, over all cases."""
+    _, gradients = problem.evaluate(change[None], np.ones((1, problem.design.cases), dtype=bool))
+    return steepest(problem, change[None], gradients)[0]  # type: ignore[no-any-return]
+
+
 def minimise(
     problem: Problem, kept: Kept, start: Floats, tilt: Floats, inverse: Operator
 ) -> tuple[Floats, NDArray[np.bool_]]:

@@ -1,0 +1,1 @@
+"""Influence through the linear, convolutional and attention layers of a network."""
