@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from auditkit.plugin import Floats, Indices, InputError, Matrix
 
@@ -19,6 +19,7 @@ class Ensemble(ABC):
     names: list[str] | None
     width: int
     classes: Sequence[Any] | None = None
+    task: Literal["classification", "regression"] = "classification"
     rounds: int
     """Those that predict."""
     trained_rounds: int
@@ -42,6 +43,10 @@ class Ensemble(ABC):
         """``[cases, outputs]`` in log-odds. Two classes may have one output."""
 
     @abstractmethod
+    def amounts(self, cells: Matrix) -> Floats:
+        """``[cases, outputs]``: what a regression predicts."""
+
+    @abstractmethod
     def leaves(self, cells: Matrix) -> Indices: ...
 
     @abstractmethod
@@ -60,6 +65,12 @@ class Ensemble(ABC):
 
     def refuse_objective(self, objective: str) -> InputError:
         return InputError(
-            f"the {self.library} model's objective is {objective!r}, which gives no probabilities "
-            "of classes; only classifiers can be audited"
+            f"the {self.library} model's objective is {objective!r}, which gives neither "
+            "probabilities of classes nor an amount; only those can be audited"
         )
+
+    def settle_regression(self, adds_up: bool) -> None:
+        """`adds_up` says whether the sum of the trees is the amount itself."""
+        self.task, self.shap_remark = "regression", ""
+        if not adds_up:
+            self.shap_obstacle = "The trees add up on another scale than that of the amount."

@@ -11,6 +11,8 @@ from auditkit.plugin import Floats, Indices, Matrix
 from auditkit_boosting.ensemble import Ensemble
 
 _CLASSIFYING = ("binary", "cross_entropy", "multiclass", "multiclassova")
+_ADDING = ("regression", "regression_l1", "huber", "fair", "quantile", "mape")
+_LINKED = ("poisson", "gamma", "tweedie")
 _MICROSECONDS_A_LEAF_AND_LEVEL = 0.02
 
 
@@ -24,7 +26,9 @@ class LightGbm(Ensemble):
         text = booster.model_to_string(num_iteration=-1)
         header = dict(line.partition("=")[::2] for line in text.partition("\n\n")[0].splitlines())
         objective, *options = header.get("objective", "custom").split()
-        if objective not in _CLASSIFYING:
+        if objective in _ADDING + _LINKED:
+            self.settle_regression(objective in _ADDING and "sqrt" not in options)
+        elif objective not in _CLASSIFYING:
             raise self.refuse_objective(objective)
         self.version = lightgbm.__version__
         self.digest = hashlib.sha256(text.encode()).hexdigest()
@@ -33,7 +37,7 @@ class LightGbm(Ensemble):
         if hasattr(model, "classes_"):
             self.classes = model.classes_.tolist()
         self.settle_rounds(booster.current_iteration(), max(booster.best_iteration, 0), rounds)
-        self._scale = float(dict(option.split(":") for option in options).get("sigmoid", 1))
+        self._scale = float(dict(o.partition(":")[::2] for o in options).get("sigmoid", 1))
         if "average_output" in header:  # a random forest, whose raw score is still a sum
             self._scale /= self.rounds
 
@@ -53,6 +57,9 @@ class LightGbm(Ensemble):
 
     def margins(self, cells: Matrix) -> Floats:
         return self._scale * self._predict(cells, raw_score=True)
+
+    def amounts(self, cells: Matrix) -> Floats:
+        return self._predict(cells)
 
     def leaves(self, cells: Matrix) -> Indices:
         leaves: Indices = self._predict(cells, pred_leaf=True).astype(np.int32, copy=False)

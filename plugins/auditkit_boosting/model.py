@@ -19,6 +19,7 @@ from auditkit.plugin import (
     Outputs,
     Trees,
     TreeShap,
+    from_amounts,
     from_logits,
     listing,
     suggestion,
@@ -35,6 +36,7 @@ class BoostedModel(Model):
     def __init__(self, ensemble: Ensemble, spec: ModelSpec) -> None:
         self.ensemble, self.input_width = ensemble, ensemble.width
         self.classes, self.assumptions = ensemble.classes, ensemble.assumptions
+        self.task = ensemble.task
         names = ensemble.names or spec.columns
         categories = _all_categories(ensemble, spec, names or [])
         self._codes = {at: pd.Index(values) for at, values in categories.items()}
@@ -73,15 +75,16 @@ class BoostedModel(Model):
         return np.ascontiguousarray(cells.T)
 
     def outputs(self, batch: Batch) -> Outputs:
+        if self.task == "regression":
+            return from_amounts(self.ensemble.amounts(self.encode(batch)))
         margins = self.ensemble.margins(self.encode(batch))
         return from_logits(-np.logaddexp(0, -margins) if self.ensemble.one_versus_rest else margins)
 
 
 class BoostedTrees(Trees):
-    scale = "log-odds"
-
     def __init__(self, model: BoostedModel) -> None:
         self._model, ensemble = model, model.ensemble
+        self.scale = "amount" if model.task == "regression" else "log-odds"
         self.count, self.shap_cost = ensemble.tree_count, ensemble.shap_cost
         self.shap_obstacle = ensemble.shap_obstacle
         self.shap_kind += ensemble.shap_remark
@@ -93,7 +96,7 @@ class BoostedTrees(Trees):
         if self.shap_obstacle:
             raise NotApplicable(self.shap_obstacle)
         values = self._model.ensemble.contributions(self._model.encode(batch)).swapaxes(1, 2)
-        if values.shape[2] == 1:
+        if values.shape[2] == 1 and self.scale == "log-odds":
             values = np.concatenate([np.zeros_like(values), values], axis=2)
         return TreeShap(values[:, :-1], values[0, -1])
 
@@ -102,7 +105,8 @@ def _coded(column: Any, categories: pd.Index) -> Floats:
     """By value, since a batch's own category codes may differ from those in training."""
     positions, values = pd.factorize(column)
     codes = np.append(categories.get_indexer(np.asarray(values, object)), -1)
-    return np.where(codes < 0, np.nan, codes)[positions]
+    cells: Floats = np.where(codes < 0, np.nan, codes)[positions]
+    return cells
 
 
 def _all_categories(ensemble: Ensemble, spec: ModelSpec, names: list[str]) -> Categories:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,6 +11,14 @@ from auditkit.plugin import Floats, Indices, InputError, Matrix, combined_digest
 from auditkit_boosting.ensemble import Ensemble
 
 _CLASSIFYING = ("binary:logistic", "binary:logitraw", "multi:softprob", "multi:softmax")
+_ADDING = (
+    "reg:squarederror",
+    "reg:squaredlogerror",
+    "reg:pseudohubererror",
+    "reg:absoluteerror",
+    "reg:quantileerror",
+)
+_LINKED = ("reg:logistic", "reg:gamma", "reg:tweedie", "count:poisson")
 _MICROSECONDS_A_LEAF_AND_LEVEL = 0.008
 
 
@@ -28,8 +36,11 @@ class XgBoost(Ensemble):
         learner = json.loads(content)["learner"]
         self.version, self.names = xgboost.__version__, booster.feature_names
         self.width, self._types = booster.num_features(), booster.feature_types
-        if learner["objective"]["name"] not in _CLASSIFYING:
-            raise self.refuse_objective(learner["objective"]["name"])
+        objective = learner["objective"]["name"]
+        if objective in _ADDING + _LINKED and not isinstance(model, xgboost.XGBClassifier):
+            self.settle_regression(objective in _ADDING)
+        elif objective not in _CLASSIFYING:
+            raise self.refuse_objective(objective)
         if int(learner["learner_model_param"]["num_target"]) > 1:
             raise InputError("the XGBoost model predicts several targets; only one can be audited")
 
@@ -58,13 +69,19 @@ class XgBoost(Ensemble):
         self._read_categories(body.get("cats", {}).get("enc", []))
 
     def margins(self, cells: Matrix) -> Floats:
+        return self._predict(cells, "margin")
+
+    def amounts(self, cells: Matrix) -> Floats:
+        return self._predict(cells, "value")
+
+    def _predict(self, cells: Matrix, kind: Literal["margin", "value"]) -> Floats:
         if self._is_linear:
-            margins = self._booster.predict(self._matrix(cells), output_margin=True)
+            scores = self._booster.predict(self._matrix(cells), output_margin=kind == "margin")
         else:
-            margins = self._booster.inplace_predict(
-                _rows(cells), predict_type="margin", missing=self._missing, validate_features=False
+            scores = self._booster.inplace_predict(
+                _rows(cells), predict_type=kind, missing=self._missing, validate_features=False
             )
-        return np.asarray(margins, np.float64).reshape(cells.shape[0], -1)
+        return np.asarray(scores, np.float64).reshape(cells.shape[0], -1)
 
     def leaves(self, cells: Matrix) -> Indices:
         leaves = self._booster.predict(self._matrix(cells), pred_leaf=True)

@@ -95,13 +95,13 @@ def _after(stage: Any, origins: Indices) -> Indices:
     if kind in (pre.TargetEncoder, pre.SplineTransformer):
         return np.repeat(origins, len(stage.get_feature_names_out()) // len(origins))
     if kind is MissingIndicator:
-        return origins[stage.features_]
+        return np.take(origins, np.asarray(stage.features_, np.intp))
     if kind is SimpleImputer:
         is_filled = stage.statistics_ == stage.statistics_  # a column without values is dropped
         flags = origins[stage.indicator_.features_] if stage.add_indicator else origins[:0]
         return np.concatenate([origins[is_filled], flags])
     if isinstance(stage, SelectorMixin):
-        return origins[stage.get_support()]
+        return np.compress(stage.get_support(), origins)
     if kind is FeatureUnion:
         kept = [branch for _, branch in stage.transformer_list if branch != "drop"]
         return np.concatenate([_through(stages(branch), origins) for branch in kept])

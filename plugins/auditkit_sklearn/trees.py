@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import ensemble
-from sklearn.dummy import DummyClassifier
-from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
+from sklearn.base import is_regressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.tree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
 
 from auditkit.plugin import Batch, Floats, Indices, NotApplicable, Trees, TreeShap, on_all_cores
 from auditkit_sklearn.tree_shap import Nodes, TreeSum
@@ -20,10 +26,12 @@ _MICROSECONDS_A_NODE_AND_LEVEL = 0.001
 class OwnTrees(Trees):
     """A batch is what the estimator itself takes."""
 
-    def __init__(self, classifier: Any, depths_and_sizes: list[tuple[int, int]]) -> None:
-        self.classifier = classifier
+    def __init__(self, estimator: Any, depths_and_sizes: list[tuple[int, int]]) -> None:
+        self.estimator = estimator
         self.count = len(depths_and_sizes)
-        levels = sum((min(d, classifier.n_features_in_) + 6) * n for d, n in depths_and_sizes)
+        if is_regressor(estimator):
+            self.scale = "amount"
+        levels = sum((min(d, estimator.n_features_in_) + 6) * n for d, n in depths_and_sizes)
         self.shap_cost = _MICROSECONDS_A_NODE_AND_LEVEL * levels
 
     @abstractmethod
@@ -31,31 +39,37 @@ class OwnTrees(Trees):
         """``[cases, classes]``, on `scale`."""
 
 
-def own_trees(classifier: Any) -> OwnTrees | None:
+def own_trees(estimator: Any) -> OwnTrees | None:
     """By exact type, since a subclass may predict in another way."""
-    kind = type(classifier)
+    kind = type(estimator)
+    if getattr(estimator, "n_outputs_", 1) > 1:
+        return None
     if kind in (DecisionTreeClassifier, ExtraTreeClassifier):
-        return Forest(classifier, [classifier])
+        return Forest(estimator, [estimator])
+    if kind in (DecisionTreeRegressor, ExtraTreeRegressor):
+        return Forest(estimator, [estimator])
     if kind in (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier):
-        return Forest(classifier, classifier.estimators_)
-    if kind is ensemble.GradientBoostingClassifier:
-        return GradientBoosting(classifier)
-    if kind is ensemble.HistGradientBoostingClassifier:
-        return HistogramBoosting(classifier)
+        return Forest(estimator, estimator.estimators_)
+    if kind in (ensemble.RandomForestRegressor, ensemble.ExtraTreesRegressor):
+        return Forest(estimator, estimator.estimators_)
+    if kind in (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor):
+        return GradientBoosting(estimator)
+    if kind in (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor):
+        return HistogramBoosting(estimator)
     return None
 
 
 class Forest(OwnTrees):
     scale = "probability"
 
-    def __init__(self, classifier: Any, members: list[Any]) -> None:
+    def __init__(self, estimator: Any, members: list[Any]) -> None:
         self._trees = [member.tree_ for member in members]
-        super().__init__(classifier, [(tree.max_depth, tree.node_count) for tree in self._trees])
-        self.shap_cost *= len(classifier.classes_) / 2
+        super().__init__(estimator, [(tree.max_depth, tree.node_count) for tree in self._trees])
+        self.shap_cost *= 1 if self.scale == "amount" else len(estimator.classes_) / 2
 
     def _checked(self, batch: Batch) -> Any:
-        extra = {} if hasattr(self.classifier, "estimators_") else {"check_input": True}
-        return self.classifier._validate_X_predict(batch, **extra)
+        extra = {} if hasattr(self.estimator, "estimators_") else {"check_input": True}
+        return self.estimator._validate_X_predict(batch, **extra)
 
     def leaves(self, batch: Batch) -> Indices:
         return _apply(self._trees, self._checked(batch))
@@ -64,16 +78,19 @@ class Forest(OwnTrees):
         # A parallel predict_proba adds the trees in a different order each time.
         leaves = self.leaves(batch).T
         pairs = zip(self._trees, leaves, strict=True)
-        total: Floats = sum(tree.value[:, 0].take(leaf, axis=0) for tree, leaf in pairs)
-        return total / self.count
+        total = sum(tree.value[:, 0].take(leaf, axis=0) for tree, leaf in pairs)
+        return np.asarray(total) / self.count
 
     @cached_property
     def _sum(self) -> TreeSum:
-        return TreeSum([_nodes(tree, tree.value[:, 0, 1:] / self.count) for tree in self._trees])
+        first = 0 if self.scale == "amount" else 1
+        return TreeSum([_nodes(t, t.value[:, 0, first:] / self.count) for t in self._trees])
 
     def shap(self, batch: Batch) -> TreeShap:
-        # Probabilities add up to one, which settles the first class.
         values, base = self._sum.shap(_dense(self._checked(batch))), self._sum.base
+        if self.scale == "amount":
+            return TreeShap(values, np.ravel(base))
+        # Probabilities add up to one, which settles the first class.
         first = -values.sum(axis=2, keepdims=True)
         return TreeShap(np.concatenate([first, values], axis=2), np.r_[1 - np.sum(base), base])
 
@@ -96,7 +113,9 @@ class _Boosting(OwnTrees):
         return [TreeSum(trees) for trees in self._nodes_by_output()]
 
     def scores(self, batch: Batch) -> Floats:
-        margins = self.classifier.decision_function(batch)
+        if self.scale == "amount":
+            return np.reshape(self.estimator.predict(batch), (-1, 1))
+        margins = self.estimator.decision_function(batch)
         return self._by_class(margins.reshape(len(margins), -1))
 
     def shap(self, batch: Batch) -> TreeShap:
@@ -108,25 +127,26 @@ class _Boosting(OwnTrees):
         return TreeShap(self._by_class(values), self._by_class(base))
 
     def _by_class(self, margins: Floats) -> Floats:
-        if margins.shape[-1] > 1:
+        if margins.shape[-1] > 1 or self.scale == "amount":
             return margins
         return np.concatenate([np.zeros_like(margins), self._stretch * margins], axis=-1)
 
 
 class GradientBoosting(_Boosting):
-    def __init__(self, classifier: Any) -> None:
-        self._trees = [member.tree_ for member in classifier.estimators_.ravel()]
-        super().__init__(classifier, [(tree.max_depth, tree.node_count) for tree in self._trees])
-        self._stretch = 2.0 if classifier.loss == "exponential" else 1.0
-        start = classifier.init_
-        if start != "zero" and not (type(start) is DummyClassifier and start.strategy == "prior"):
+    def __init__(self, estimator: Any) -> None:
+        self._trees = [member.tree_ for member in estimator.estimators_.ravel()]
+        super().__init__(estimator, [(tree.max_depth, tree.node_count) for tree in self._trees])
+        self._stretch = 2.0 if estimator.loss == "exponential" else 1.0
+        start = estimator.init_
+        is_prior = type(start) is DummyClassifier and start.strategy == "prior"
+        if start != "zero" and not is_prior and type(start) is not DummyRegressor:
             self.shap_obstacle = "The trees build on the score of another model."
 
     def _checked(self, batch: Batch) -> Any:
         from sklearn.utils.validation import validate_data
 
         return validate_data(
-            self.classifier, batch, dtype=np.float32, accept_sparse="csr", reset=False
+            self.estimator, batch, dtype=np.float32, accept_sparse="csr", reset=False
         )
 
     def leaves(self, batch: Batch) -> Indices:
@@ -136,28 +156,30 @@ class GradientBoosting(_Boosting):
         return _dense(self._checked(batch))
 
     def _start(self, batch: Batch) -> Floats:
-        start: Floats = self.classifier._raw_predict_init(self._checked(batch[:1]))[0]
+        start: Floats = self.estimator._raw_predict_init(self._checked(batch[:1]))[0]
         return start
 
     def _nodes_by_output(self) -> list[list[Nodes]]:
-        rate = self.classifier.learning_rate
+        rate = self.estimator.learning_rate
         return [
             [_nodes(member.tree_, rate * member.tree_.value[:, 0]) for member in members]
-            for members in self.classifier.estimators_.T
+            for members in self.estimator.estimators_.T
         ]
 
 
 class HistogramBoosting(_Boosting):
-    def __init__(self, classifier: Any) -> None:
-        self._trees = [tree for round_ in classifier._predictors for tree in round_]
-        super().__init__(classifier, [(t.get_max_depth(), len(t.nodes)) for t in self._trees])
-        is_category = classifier.is_categorical_
+    def __init__(self, estimator: Any) -> None:
+        self._trees = [tree for round_ in estimator._predictors for tree in round_]
+        super().__init__(estimator, [(t.get_max_depth(), len(t.nodes)) for t in self._trees])
+        if estimator.loss in ("poisson", "gamma"):
+            self.shap_obstacle = "The trees add up to the logarithm of the amount."
+        is_category = estimator.is_categorical_
         # The estimator moves its categorical columns to the front.
         self._order = slice(None) if is_category is None else np.argsort(~is_category, stable=True)
 
     def _cells(self, batch: Batch) -> Floats:
-        cells = np.empty((batch.shape[0], self.classifier.n_features_in_))
-        cells[:, self._order] = self.classifier._preprocess_X(batch, reset=False)
+        cells = np.empty((batch.shape[0], self.estimator.n_features_in_))
+        cells[:, self._order] = self.estimator._preprocess_X(batch, reset=False)
         return cells
 
     @cached_property
@@ -169,18 +191,18 @@ class HistogramBoosting(_Boosting):
         return trees
 
     def leaves(self, batch: Batch) -> Indices:
-        cells = self.classifier._preprocess_X(batch, reset=False)
-        known = self.classifier._bin_mapper.make_known_categories_bitsets()
+        cells = self.estimator._preprocess_X(batch, reset=False)
+        known = self.estimator._bin_mapper.make_known_categories_bitsets()
         leaves = on_all_cores(
             lambda tree: tree.predict(cells, *known, 1).astype(np.int32), self._numbering
         )
         return np.array(leaves).T
 
     def _start(self, batch: Batch) -> Floats:
-        return np.ravel(self.classifier._baseline_prediction)
+        return np.ravel(self.estimator._baseline_prediction)
 
     def _nodes_by_output(self) -> list[list[Nodes]]:
-        by_output = zip(*self.classifier._predictors, strict=True)
+        by_output = zip(*self.estimator._predictors, strict=True)
         return [[self._nodes(tree) for tree in trees] for trees in by_output]
 
     def _nodes(self, tree: Any) -> Nodes:
@@ -192,7 +214,7 @@ class HistogramBoosting(_Boosting):
         return Nodes(
             np.where(is_leaf, -1, nodes["left"].astype(np.intp)),
             nodes["right"].astype(np.intp),
-            np.arange(self.classifier.n_features_in_)[self._order][nodes["feature_idx"]],
+            np.arange(self.estimator.n_features_in_)[self._order][nodes["feature_idx"]],
             np.where(by_category, np.nan, nodes["num_threshold"]),
             nodes["missing_go_to_left"],
             categories,
