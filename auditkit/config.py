@@ -65,6 +65,8 @@ class ModelSpec(Record):
     """How many boosting rounds predict. By default, up to the best one."""
     categories: dict[str, list[str | bool | int | float]] = {}
     """Each column's categories in the order of their codes, where the model does not say."""
+    task: Literal["classification", "regression"] | None = None
+    """For a model that cannot say which it is. Such a model is otherwise taken as a classifier."""
     outputs: Literal["logits", "probabilities"] | None = None
     columns: list[str] | None = None
     preprocess: Preprocess | None = None

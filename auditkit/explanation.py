@@ -7,7 +7,7 @@ from typing import Unpack
 from auditkit.config import AuditFile
 from auditkit.dossier.pages import Branding, environment, render
 from auditkit.engine.annexing import AnnexBuilder
-from auditkit.engine.decisions import describe, sides
+from auditkit.engine.decisions import check_versus, describe
 from auditkit.engine.method import Method
 from auditkit.engine.outcome import explain_case, validate
 from auditkit.engine.workbench import set_up
@@ -46,10 +46,12 @@ def explain(
     setup = set_up(audit_file, options.get("plugins", ()))
     bench = load_with(setup, options)
     bench.require_case(case)
-    sides(bench.subject, bench.passes, case, versus)
+    check_versus(bench.subject, bench.passes, case, versus)
     builder = AnnexBuilder(bench.subject, bench.passes)
     builder.resolve([case])
-    steps = [s for s in setup.plan.steps if type(s.method).explain is not Method.explain]
+    hook = "explain_amount" if bench.subject.is_regression else "explain"
+    silent = getattr(Method, hook)
+    steps = [s for s in setup.plan.steps if getattr(type(s.method), hook) is not silent]
     contexts = [bench.context(step) for step in steps]
     settled = [validate(bench, *pair) for pair in zip(steps, contexts, strict=True)]
     grounds, errors = {}, {}

@@ -34,9 +34,9 @@ from auditkit.subject.loaders import DataLoader, Loaded, ModelLoader, Source
 from auditkit.subject.model import Column, Model, Outputs
 from auditkit.subject.network import Encoded, Network
 from auditkit.subject.preprocess import ImageEncoder
-from auditkit.subject.scored import ScoredModel, from_logits
+from auditkit.subject.scored import ScoredModel, from_amounts, from_logits
 from auditkit.subject.subject import Subject
-from auditkit.subject.task import Task
+from auditkit.subject.task import Regression, Task
 from auditkit.subject.threads import on_all_cores
 from auditkit.subject.trees import Trees, TreeShap
 from auditkit.subject.unpacking import require_extra, unpack
@@ -85,6 +85,7 @@ __all__ = [
     "Outputs",
     "Preprocess",
     "Reason",
+    "Regression",
     "Result",
     "Rows",
     "ScoredModel",
@@ -105,6 +106,7 @@ __all__ = [
     "file_digest",
     "first_line",
     "frame_digest",
+    "from_amounts",
     "from_logits",
     "hookimpl",
     "listing",

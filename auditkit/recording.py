@@ -55,11 +55,15 @@ def _manifest(audit: Audit) -> Manifest:
 
 def _scope(audit: Audit) -> Scope:
     subject, config = audit.subject, audit.setup.config
-    task, inputs, words = subject.task, subject.test.inputs, subject.words
+    inputs, words = subject.test.inputs, subject.words
+    task = None if subject.is_regression else subject.task
     return Scope(
-        classes=[subject.class_name(position) for position in range(len(task.classes))],
-        positive=None if task.positive is None else subject.class_name(task.positive),
-        threshold=task.threshold,
+        classes=[subject.class_name(position) for position in range(len(subject.classes))],
+        amount=None if task else words.column(subject.regression.target),
+        positive=None
+        if task is None or task.positive is None
+        else subject.class_name(task.positive),
+        threshold=task.threshold if task else None,
         columns=list(inputs.frame.columns) if isinstance(inputs, Rows) else [],
         assumptions=list(subject.assumptions),
         methods=list(audit.evidence),

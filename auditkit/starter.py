@@ -129,6 +129,8 @@ def _try_out(
         fitting = [
             n for n, c in labels.items() if all(spellings.find(v) is not None for v in c.unique())
         ]
+        if model.task == "regression":
+            fitting = others if model.columns else []
         if len(fitting) != 1:
             raise InputError(f"name the column of labels with --target: one of {listing(others)}")
         data["target"] = fitting[0]
@@ -167,7 +169,11 @@ def _audit_file(content: dict[str, Any], subject: Subject | None, registry: Regi
     return environment.get_template("audit.toml.jinja").render(
         content,
         subject=subject,
-        hints=[hint for m in registry.methods.values() if subject and (hint := m.hint(subject))],
+        hints=[
+            hint
+            for method in registry.methods.values()
+            if subject and subject.task_kind in method.tasks and (hint := method.hint(subject))
+        ],
         clause_maps=list(registry.clause_maps),
         rest=tomli_w.dumps({key: value for key, value in content.items() if key not in own}),
     )

@@ -23,6 +23,9 @@ class Vocabulary(Record):
         words = self.columns.get(column)
         return words.name if words and words.name else column
 
+    def unit(self, column: str) -> str | None:
+        return self.columns.get(column, ColumnWords()).unit
+
     def reason(self, column: str) -> str:
         words = self.columns.get(column)
         return words.reason if words and words.reason else self.column(column)
@@ -40,5 +43,4 @@ class Vocabulary(Record):
         if pd.api.types.is_scalar(value) and pd.isna(value):
             return "(missing)"
         text = f"{value:.10g}" if isinstance(value, float) else str(value).strip()
-        words = self.columns.get(column)
-        return f"{text} {words.unit}" if words and words.unit else text
+        return f"{text} {unit}" if (unit := self.unit(column)) else text

@@ -43,16 +43,25 @@ def explain(
 def _show(annex: "Annex") -> None:
     decision = annex.decisions[0]
     details = annex.cases[decision.case]
-    say(
-        f"{decision.case}{f' ({details.id})' if details.id else ''}: the model decides "
-        f"{decision.decision} (probability {wording.number(decision.probability, 2)}) rather than "
-        f"{decision.versus} ({wording.number(decision.versus_probability, 2)}). "
-        f"The recorded label is {details.label}."
-    )
+    named = f"{decision.case}{f' ({details.id})' if details.id else ''}"
+    if decision.probability is None or decision.versus_probability is None:
+        headings = "Away from the average", "Back toward the average"
+        say(
+            f"{named}: the model predicts {decision.decision} rather than its average of "
+            f"{decision.versus}. The recorded amount is {details.label}."
+        )
+    else:
+        headings = f"For {decision.decision}", f"For {decision.versus}"
+        say(
+            f"{named}: the model decides {decision.decision} (probability "
+            f"{wording.number(decision.probability, 2)}) rather than {decision.versus} "
+            f"({wording.number(decision.versus_probability, 2)}). "
+            f"The recorded label is {details.label}."
+        )
     if decision.reasons_from:
         unit = decision.grounds[decision.reasons_from].unit
-        _section(f"For {decision.decision}", [_reason(r, unit) for r in decision.reasons])
-        _section(f"For {decision.versus}", [_reason(r, unit) for r in decision.against])
+        _section(headings[0], [_reason(r, unit) for r in decision.reasons])
+        _section(headings[1], [_reason(r, unit) for r in decision.against])
     numbered = [f"{n}. {reason}" for n, reason in enumerate(decision.principal_reasons, 1)]
     _section("Principal reasons for the refusal", numbered)
     for method, grounds in decision.grounds.items():

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from auditkit import wording
 from auditkit.engine.method import Explanation, Result
 from auditkit.engine.passes import Passes
 from auditkit.evidence.annex import CaseDetails, Grounds
@@ -83,14 +84,18 @@ class AnnexBuilder:
         path = f"{folder}/{table.export}.csv"
         self.files[path] = _csv(table)
         shown = table.rows[:_ROWS_SHOWN_OF_AN_EXPORT]
-        where = f"The whole table ({len(table.rows):,} rows) is in annex/{path}."
+        where = f"The whole table ({wording.count(len(table.rows), 'row')}) is in annex/{path}."
         return table.model_copy(update={"rows": shown, "caption": f"{table.caption} {where}"})
 
     def _details(self, case: str) -> CaseDetails:
         data, row = self.subject.locate(case)
-        task, words, inputs = self.subject.task, self.subject.words, data.inputs
-        probabilities = self.passes.outputs(data).probabilities[[row]]
-        decision = task.decide(probabilities)[0]
+        subject, words, inputs = self.subject, self.subject.words, data.inputs
+        if subject.is_regression:
+            decision, probability = subject.amount(self.passes.amounts(data)[row]), None
+        else:
+            probabilities = self.passes.outputs(data).probabilities[[row]]
+            decided = subject.task.decide(probabilities)[0]
+            decision, probability = subject.class_name(decided), probabilities[0, decided]
         columns = [*(inputs.frame.columns if isinstance(inputs, Rows) else []), *data.groups]
         known_as = None if data.ids is None else str(data.ids[row])
         picture = None
@@ -100,9 +105,9 @@ class AnnexBuilder:
             known_as = known_as or inputs.name(row)
         return CaseDetails(
             id=known_as,
-            label=self.subject.class_name(data.labels[row]),
-            decision=self.subject.class_name(decision),
-            probability=probabilities[0, decision],
+            label=subject.label_name(data.labels[row]),
+            decision=decision,
+            probability=probability,
             values={words.column(c): words.value(c, data.table[c].iloc[row]) for c in columns},
             text=inputs.texts[row] if isinstance(inputs, Texts) else None,
             picture=picture,

@@ -13,7 +13,7 @@ from auditkit.engine.executor import Executor, Shard, Value
 from auditkit.engine.method import SettingsType
 from auditkit.engine.passes import Passes
 from auditkit.errors import NotApplicable
-from auditkit.subject.arrays import Indices
+from auditkit.subject.arrays import Floats, Indices
 from auditkit.subject.data import Dataset
 from auditkit.subject.files import existing, load_function
 from auditkit.subject.loaders import Source
@@ -71,6 +71,10 @@ class Context(Generic[SettingsType]):
     def decisions(self, data: Dataset) -> Indices:
         return self.subject.task.decide(self.outputs(data).probabilities)
 
+    def amounts(self, data: Dataset) -> Floats:
+        """What a regression predicts for a whole split."""
+        return self._passes.amounts(data)
+
     def chosen_cases(self) -> dict[str, str]:
         """The decisions that every method should explain, each with why it was chosen."""
         return choose_cases(self.subject, self._passes, self._loaders.config.run.cases)
@@ -120,17 +124,32 @@ class Context(Generic[SettingsType]):
 def choose_cases(subject: Subject, passes: Passes, requested: list[str] | None) -> dict[str, str]:
     if requested is not None:
         return dict.fromkeys(requested, "a requested case")
+    candidates = _telling_amounts if subject.is_regression else _telling_decisions
+    chosen: dict[str, str] = {}
+    for reason, rows in candidates(subject, passes).items():
+        for row in rows:
+            chosen.setdefault(subject.test.case(row), reason)
+    return chosen
+
+
+def _telling_decisions(subject: Subject, passes: Passes) -> dict[str, Indices]:
     task, test = subject.task, subject.test
     probabilities = passes.outputs(test).probabilities
     order = np.argsort(task.confidence(probabilities), kind="stable")
     right = (task.decide(probabilities) == test.labels)[order]
-    candidates = {
+    return {
         "the most confident error": order[~right][-1:],
         "a borderline case": order[:1],
         "a typical case": order[right][right.sum() // 2 :][:1],
     }
-    chosen: dict[str, str] = {}
-    for reason, rows in candidates.items():
-        for row in rows:
-            chosen.setdefault(test.case(row), reason)
-    return chosen
+
+
+def _telling_amounts(subject: Subject, passes: Passes) -> dict[str, Indices]:
+    predicted = passes.amounts(subject.test)
+    losses = subject.regression.loss(predicted, subject.test.labels)
+    order = np.argsort(losses, kind="stable")
+    return {
+        "the largest error": order[losses[order] > 0][-1:],
+        "the highest prediction": predicted.argmax(keepdims=True),
+        "a case with a typical error": order[len(order) // 2 :][:1],
+    }

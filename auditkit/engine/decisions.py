@@ -33,6 +33,13 @@ def sides(subject: Subject, passes: Passes, case: str, versus: str | None) -> tu
     return decided, rival
 
 
+def check_versus(subject: Subject, passes: Passes, case: str, versus: str | None) -> None:
+    if not subject.is_regression:
+        sides(subject, passes, case, versus)
+    elif versus is not None:
+        raise InputError("remove --versus: a regression is compared with its average prediction")
+
+
 def describe(
     subject: Subject,
     passes: Passes,
@@ -43,14 +50,26 @@ def describe(
     titles: Mapping[str, str],
 ) -> Decision:
     data, row = subject.locate(case)
-    decided, rival = sides(subject, passes, case, versus)
-    probabilities = passes.outputs(data).probabilities[row]
+    probability = versus_probability = None
+    is_below = is_refusal = False
+    if subject.is_regression:
+        predicted = passes.amounts(data)[row]
+        average = passes.amounts(subject.train or subject.test).mean()
+        decision, alternative = subject.amount(predicted), subject.amount(average)
+        is_below = predicted < average
+    else:
+        decided, rival = sides(subject, passes, case, versus)
+        decision, alternative = subject.class_name(decided), subject.class_name(rival)
+        probability, versus_probability = passes.outputs(data).probabilities[row, [decided, rival]]
+        is_refusal = subject.task.classes[decided] == subject.words.refusal
     usable = {name: said for name, said in grounds.items() if said.reasons and said.reliable}
     # Reasons that account for the whole of the model's output come before any approximation.
     source = max(usable, key=lambda name: usable[name].complete, default=None)
     reasons = sorted(usable[source].reasons, key=lambda reason: -reason.value) if source else []
     toward = [reason for reason in reasons if _surely_above_zero(reason)]
     against = [r for r in reversed(reasons) if (r.value if r.high is None else r.high) < 0]
+    if is_below:
+        toward, against = against, toward
 
     def state(reason: Reason) -> StatedReason:
         words, name = subject.words, reason.about
@@ -61,15 +80,14 @@ def describe(
             shown=words.value(name, data.table[name].iloc[row]) if is_column else None,
         )
 
-    is_refusal = subject.task.classes[decided] == subject.words.refusal
     principal = toward if is_refusal and source and usable[source].complete else []
     return Decision(
         case=case,
         chosen_as=chosen_as,
-        decision=subject.class_name(decided),
-        probability=probabilities[decided],
-        versus=subject.class_name(rival),
-        versus_probability=probabilities[rival],
+        decision=decision,
+        probability=probability,
+        versus=alternative,
+        versus_probability=versus_probability,
         reasons=[state(reason) for reason in toward[:_REASONS_THAT_MATTER]],
         against=[state(reason) for reason in against[:1]],
         reasons_from=source,

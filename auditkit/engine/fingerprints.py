@@ -36,7 +36,7 @@ class Fingerprints:
         seen = bench.passes.outputs(subject.test)
         self._model = combined_digest(
             subject.identity.digest,
-            _array_digest(seen.probabilities),
+            _array_digest(seen.predictions),
             _array_digest(seen.embeddings),
             _code_digest(type(subject.model).__module__),
             _code_digest("auditkit"),

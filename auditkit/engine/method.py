@@ -11,6 +11,7 @@ from auditkit.evidence.base import Record, Slug
 from auditkit.evidence.exhibits import Exhibit
 from auditkit.evidence.records import Account
 from auditkit.subject.subject import Subject
+from auditkit.subject.task import TaskKind
 
 if TYPE_CHECKING:
     from auditkit.engine.context import Context
@@ -64,6 +65,10 @@ class Method(ABC, Generic[SettingsType]):
     """True keeps it out of every audit whose file does not name it."""
     needs: ClassVar[Collection[Need]] = ()
     """Where the subject lacks one, the engine records `not_applicable` and says why."""
+    tasks: ClassVar[Collection[TaskKind]] = ("classification",)
+    """What it was written for. For any other task it is `not_applicable`."""
+    regression_question: ClassVar[str | None] = None
+    """In place of `question`, where that speaks of classes or decisions."""
 
     def hint(self, subject: Subject) -> str | None:
         """A few lines of TOML for ``auditkit init`` to write, commented out, for this subject."""
@@ -86,6 +91,10 @@ class Method(ABC, Generic[SettingsType]):
 
         It may be called with or without `run` before it; `context.shared` keeps what both need.
         """
+        return None
+
+    def explain_amount(self, context: "Context[SettingsType]", case: str) -> Explanation | None:
+        """`explain` for a regression. A reason above zero raises the predicted amount."""
         return None
 
 

@@ -28,6 +28,8 @@ class ModelLoading:
         for key in ("rounds", "categories"):
             if getattr(self.config.model, key) and key not in model.honours:
                 raise InputError(f"remove [model] {key}: it is for XGBoost and LightGBM models")
+        if (task := self.config.model.task) not in (None, model.task):
+            raise InputError(f"[model] task is {task!r}, but the model is for {model.task}")
         return model
 
     def _named(self) -> Model | Loaded:

@@ -87,9 +87,12 @@ def explain_case(
     case: str,
     versus: str | None = None,
 ) -> Grounds | None:
-    _, rival = sides(bench.subject, bench.passes, case, versus)
     try:
-        explanation = method.explain(context, case, rival)
+        if bench.subject.is_regression:
+            explanation = method.explain_amount(context, case)
+        else:
+            _, rival = sides(bench.subject, bench.passes, case, versus)
+            explanation = method.explain(context, case, rival)
     except NotApplicable:
         return None
     return explanation and annex.take_grounds(method.name, case, explanation)
@@ -133,7 +136,7 @@ def _stamp(bench: Workbench, step: Step) -> dict[str, Any]:
     return {
         "method": method.name,
         "title": method.title,
-        "question": method.question,
+        "question": (subject.is_regression and method.regression_question) or method.question,
         "family": method.family,
         "version": step.version,
         "model_digest": subject.identity.digest,

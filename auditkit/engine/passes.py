@@ -9,9 +9,11 @@ from scipy import sparse
 
 from auditkit.engine.executor import Executor
 from auditkit.errors import InputError, first_line
-from auditkit.subject.arrays import Indices, Matrix
+from auditkit.subject.arrays import Floats, Indices, Matrix
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model, Outputs
+
+_SHARED = ("probabilities", "logits", "embeddings", "amounts")
 
 
 def batches(rows: int | Indices, size: int) -> list[Indices]:
@@ -32,11 +34,14 @@ class Passes:
             label = f"Predicting on the {data.split} data"
             parts = self._executor.map(partial(self._run, data), shards, label)
             self.computed[data.split] = Outputs(
-                _stack([part.probabilities for part in parts]),
-                _stack([part.logits for part in parts]),
-                _stack([part.embeddings for part in parts]),
+                **{name: _stack([getattr(part, name) for part in parts]) for name in _SHARED}
             )
         return self.computed[data.split]
+
+    def amounts(self, data: Dataset) -> Floats:
+        if (amounts := self.outputs(data).amounts) is None:
+            raise TypeError("a classifier predicts no amount")
+        return amounts
 
     def _run(self, data: Dataset, rows: Indices) -> Outputs:
         try:
@@ -47,7 +52,7 @@ class Passes:
             raise InputError(
                 f"the model does not fit {data.identity.source}: {first_line(error)}"
             ) from error
-        if not (finite := np.isfinite(outputs.probabilities).all(axis=1)).all():
+        if not (finite := np.isfinite(outputs.predictions).all(axis=1)).all():
             raise InputError(
                 f"the model's output for {data.case(rows[finite.argmin()])} in "
                 f"{data.identity.source} is not a number; does the case have a missing value?"
@@ -67,7 +72,7 @@ def _stack(parts: Sequence[Matrix | None]) -> Matrix:
 
 
 def to_bytes(outputs: Outputs) -> bytes:
-    arrays = {name: getattr(outputs, name) for name in ("probabilities", "logits", "embeddings")}
+    arrays = {name: getattr(outputs, name) for name in _SHARED}
     if sparse.issparse(matrix := outputs.embeddings):
         arrays["embeddings"] = None
         arrays |= {part: getattr(matrix, part) for part in ("data", "indices", "indptr", "shape")}
@@ -81,4 +86,4 @@ def from_bytes(content: bytes) -> Outputs:
     if "indptr" in arrays:
         parts = (arrays["data"], arrays["indices"], arrays["indptr"])
         arrays["embeddings"] = sparse.csr_array(parts, shape=tuple(arrays["shape"]))
-    return Outputs(*(_stack([arrays.get(n)]) for n in ("probabilities", "logits", "embeddings")))
+    return Outputs(**{name: _stack([arrays.get(name)]) for name in _SHARED})

@@ -131,7 +131,7 @@ def _check_vocabulary(subject: Subject) -> None:
     words = subject.words
     for kind, named, known in [
         ("column", list(words.columns), list(subject.test.table.columns)),
-        ("class", [*words.classes, *filter(None, [words.refusal])], list(subject.task.classes)),
+        ("class", [*words.classes, *filter(None, [words.refusal])], list(subject.classes)),
     ]:
         for name in named:
             if name not in known:

@@ -10,8 +10,9 @@ class CaseDetails(Record):
     """The case's id, or its file name."""
     label: str
     decision: str
-    probability: float
-    """What the model gives to the class that it decided on."""
+    """The class decided on, or the amount predicted."""
+    probability: float | None
+    """What the model gives to the class that it decided on. None for an amount."""
     values: dict[str, str] = {}
     text: str | None = None
     picture: str | None = None
@@ -19,7 +20,10 @@ class CaseDetails(Record):
 
 
 class Reason(Estimate):
-    """Something that pushed a decision: above zero toward it, below zero toward the alternative."""
+    """Something that pushed a decision: above zero toward it, below zero toward the alternative.
+
+    In a regression, above zero raises the predicted amount.
+    """
 
     about: str
     """A column or concept under its own name, a word, or a region."""
@@ -57,9 +61,10 @@ class Decision(Record):
     case: Case
     chosen_as: str
     decision: str
-    probability: float
+    probability: float | None
+    """None for a regression: `decision` is then its amount, and `versus` its average one."""
     versus: str
-    versus_probability: float
+    versus_probability: float | None
     reasons: list[StatedReason]
     """The few that pushed hardest toward the decision, each beyond its sampling error."""
     against: list[StatedReason]

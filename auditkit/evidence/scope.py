@@ -1,11 +1,15 @@
 """What the audit covered and assumed, stored as ``scope.json``."""
 
+from pydantic import Field
+
 from auditkit.evidence.base import FORMAT_VERSION, Case, Record, Slug
 
 
 class Scope(Record):
     format_version: int = FORMAT_VERSION
     classes: list[str]
+    amount: str | None = Field(default=None, exclude_if=lambda amount: amount is None)
+    """What a regression predicts. It has no classes."""
     positive: str | None
     threshold: float | None
     columns: list[str]

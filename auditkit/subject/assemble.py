@@ -1,18 +1,27 @@
 """Fit data to a model, and refuse early where they do not belong together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from auditkit.config import Config
 from auditkit.digests import combined_digest
 from auditkit.errors import InputError, first_line, listing
 from auditkit.evidence.manifest import DataIdentity
+from auditkit.subject.amounts import (
+    check_regression,
+    read_amounts,
+    read_deployed_amounts,
+    settle_regression,
+    suggesting_regression,
+)
 from auditkit.subject.arrays import Indices
 from auditkit.subject.columns import find_column, loose, typed_column, unify_spellings
-from auditkit.subject.data import Dataset, Inputs, Rows, Texts
+from auditkit.subject.data import Dataset, Deployed, Inputs, Rows, Texts
 from auditkit.subject.deployed import read_deployed
 from auditkit.subject.labels import (
     check_folder_order,
@@ -25,9 +34,19 @@ from auditkit.subject.labels import (
 from auditkit.subject.loaders import Source
 from auditkit.subject.model import Column, Model
 from auditkit.subject.subject import Subject
+from auditkit.subject.task import Regression, Task
 
 _PROBE_CASES = 5
 _PIXELS_IN_A_BATCH = 1 << 25
+
+
+@dataclass(frozen=True, eq=False)
+class _Targets:
+    goal: Task | Regression
+    labels: list[NDArray[Any]]
+    """For each split."""
+    deployed: Deployed | None
+    assumptions: list[str]
 
 
 def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Subject:
@@ -52,6 +71,8 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
     splits = [_with_columns(source, roles) for source in sources.values()]
 
     is_table = spec.text is None and splits[0].images is None
+    if model.task == "regression":
+        check_regression(config, is_table)
     columns, assumptions = _input_columns(model, config, splits, target) if is_table else ({}, [])
     splits = [_with_columns(source, dict.fromkeys(columns, "the model")) for source in splits]
     tables = _typed_tables(splits, columns, config, verbatim=set(roles) - set(spec.groups))
@@ -60,51 +81,70 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
         for source, table in zip(splits, tables, strict=True)
     ]
     assumptions += _unknown_categories(tables, columns)
-    output_count = _probe(model, inputs[-1], splits[-1].name)
+    with suggesting_regression(model, config, splits[-1], target):
+        output_count = _probe(model, inputs[-1], splits[-1].name)
+        if model.task == "regression":
+            targets = _amounts(config, splits, target, sources["test"])
+        else:
+            targets = _classes(model, config, splits, target, sources["test"], output_count)
     if pixels := [source.images.most_pixels for source in splits if source.images is not None]:
         model.batch_size = min(model.batch_size, max(_PIXELS_IN_A_BATCH // max(pixels), 2))
     assumptions += dict.fromkeys(remark for source in splits for remark in source.assumptions)
     if config.run.batch_size:
         model.batch_size = config.run.batch_size
 
-    texts = [read_labels(source, target, config) for source in splits]
-    classes, class_assumptions = name_classes(model, config, texts, output_count)
-    if any(source.class_folders for source in splits):
-        check_folder_order(model, config, classes)
-    spellings = class_spellings(classes, model)
-    task, task_assumptions = settle_task(model, config, classes, spellings)
-    people = _people(splits, config)
+    goal, people = targets.goal, _people(splits, config)
 
     datasets = {}
     for index, (split, source) in enumerate(zip(sources, splits, strict=True)):
-        labels = encode_labels(source, texts[index], classes, spellings)
+        labels = targets.labels[index]
         persons = people[index] if people else None
         identity = DataIdentity(
             source=source.name,
             digest=source.digest,
             cases=len(labels),
             people=None if persons is None else len(np.unique(persons)),
-            class_counts={classes[at]: n for at, n in enumerate(np.bincount(labels)) if n},
+            class_counts={goal.classes[at]: n for at, n in enumerate(np.bincount(labels)) if n}
+            if isinstance(goal, Task)
+            else {},
         )
         ids = source.frame[spec.id].astype(str).array if spec.id else None
         datasets[split] = Dataset(
             split, inputs[index], labels, tables[index], identity, ids, persons, tuple(spec.groups)
         )
-    deployed = read_deployed(sources["test"], spec, spellings)
-    datasets["test"] = replace(datasets["test"], deployed=deployed)
+    datasets["test"] = replace(datasets["test"], deployed=targets.deployed)
 
-    digest = model.identity.digest and combined_digest(
-        model.identity.digest, list(columns), classes, task.positive, task.threshold
-    )
+    rule = (goal.classes, goal.positive, goal.threshold) if isinstance(goal, Task) else ()
+    digest = model.identity.digest and combined_digest(model.identity.digest, list(columns), *rule)
     return Subject(
-        task,
+        goal,
         model,
         model.identity.model_copy(update={"digest": digest}),
         datasets["test"],
         datasets.get("train"),
         config.vocabulary,
-        (*model.assumptions, *assumptions, *class_assumptions, *task_assumptions),
+        (*model.assumptions, *assumptions, *targets.assumptions),
     )
+
+
+def _classes(
+    model: Model, config: Config, splits: Sequence[Source], target: str, test: Source, count: int
+) -> _Targets:
+    texts = [read_labels(source, target, config) for source in splits]
+    classes, class_assumptions = name_classes(model, config, texts, count)
+    if any(source.class_folders for source in splits):
+        check_folder_order(model, config, classes)
+    spellings = class_spellings(classes, model)
+    task, task_assumptions = settle_task(model, config, classes, spellings)
+    labels = [encode_labels(*pair, classes, spellings) for pair in zip(splits, texts, strict=True)]
+    deployed = read_deployed(test, config.data, spellings)
+    return _Targets(task, labels, deployed, class_assumptions + task_assumptions)
+
+
+def _amounts(config: Config, splits: Sequence[Source], target: str, test: Source) -> _Targets:
+    amounts = [read_amounts(source, target, config.data) for source in splits]
+    regression, assumptions = settle_regression(target, amounts[-1])
+    return _Targets(regression, amounts, read_deployed_amounts(test, config.data), assumptions)
 
 
 def _with_columns(source: Source, wanted_by: Mapping[str, str]) -> Source:
@@ -189,11 +229,11 @@ def _unknown_categories(tables: Sequence[pd.DataFrame], columns: Mapping[str, Co
 
 
 def _probe(model: Model, inputs: Inputs, name: str) -> int:
-    """Try the model on a few cases; return its number of classes."""
+    """Try the model on a few cases; return its number of outputs."""
     sample = inputs.take(np.arange(min(_PROBE_CASES, len(inputs))))
     try:
         model.prepare(sample)
-        return int(model.probabilities(sample).shape[1])
+        return int(model.predictions(sample).shape[1])
     except InputError:
         raise
     except Exception as error:

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from auditkit.digests import combined_digest, frame_digest
 from auditkit.evidence.base import case_name
@@ -91,19 +92,20 @@ class Images(Inputs):
 
 @dataclass(frozen=True, eq=False)
 class Deployed:
-    """What the system in service said about `rows`: either decisions, or one probability each."""
+    """What the system in service said about `rows`: decisions, probabilities or amounts."""
 
     rows: Indices
     decisions: Indices | None = None
     probabilities: Floats | None = None
+    amounts: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     split: str
     inputs: Inputs
-    labels: Indices
-    """Positions in `Task.classes`."""
+    labels: NDArray[Any]
+    """Positions in `Task.classes`; for a regression, the recorded amounts in float64."""
     table: pd.DataFrame
     """Every column of the source, model input or not."""
     identity: DataIdentity

@@ -1,4 +1,4 @@
-"""A model's last layer, where that is linear under a sigmoid or softmax."""
+"""A model's last layer, where that is linear: under a sigmoid or softmax, or as an amount."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,10 @@ from auditkit.subject.arrays import Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """What the head minimised: ``Σ wᵢ·lossᵢ + l2/2·‖W‖² + l1·‖W‖₁``, and likewise for the bias."""
+    """What the head minimised: ``Σ wᵢ·lossᵢ + l2/2·‖W‖² + l1·‖W‖₁``, and likewise for the bias.
+
+    A regression's loss here is half the squared error.
+    """
 
     case_weights: Floats
     l2: float
@@ -21,7 +24,10 @@ class Objective:
 
 @dataclass(frozen=True, eq=False)
 class LinearHead:
-    """``logits = embedding @ weight.T + bias``. One row means the log-odds of the second class."""
+    """``logits = embedding @ weight.T + bias``. One row means the log-odds of the second class.
+
+    In a regression the one row gives the amount itself.
+    """
 
     weight: Floats
     bias: Floats | None

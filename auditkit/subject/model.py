@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from auditkit.evidence.manifest import ModelIdentity
 from auditkit.subject.arrays import Batch, Floats, Matrix
 from auditkit.subject.head import LinearHead
+from auditkit.subject.task import TaskKind
 from auditkit.subject.trees import Trees
 
 if TYPE_CHECKING:
@@ -28,19 +29,28 @@ class Column:
 @dataclass(frozen=True, eq=False)
 class Outputs:
     probabilities: Floats
-    """``[cases, classes]`` in float64."""
+    """``[cases, classes]`` in float64. A regression has no classes, so no columns here."""
     logits: Floats | None = None
     """``[cases, classes]``, whose softmax is `probabilities`; None for a model without them."""
     embeddings: Matrix | None = None
     """What the last stage sees: a linear head's input, or a pipeline's encoded columns."""
     activations: Mapping[str, Any] = field(default_factory=dict)
     """A tensor for each layer of a network that was asked for."""
+    amounts: Floats | None = None
+    """What a regression predicts: ``[cases]`` in float64."""
+
+    @property
+    def predictions(self) -> Floats:
+        """For code that serves both tasks: the probabilities, or the amounts as one column."""
+        return self.probabilities if self.amounts is None else self.amounts[:, None]
 
 
 class Model(ABC):
-    """A trained classifier. Loaders set the attributes that they know."""
+    """A trained model. Loaders set the attributes that they know."""
 
     identity: ModelIdentity
+    task: TaskKind = "classification"
+    """A model that cannot tell takes it from ``[model] task``. A regression uses `from_amounts`."""
     classes: Sequence[Any] | None = None
     """In the order of the outputs."""
     positive: Any = None
@@ -85,3 +95,9 @@ class Model(ABC):
 
     def probabilities(self, batch: Batch) -> Floats:
         return self.outputs(batch).probabilities
+
+    def predictions(self, batch: Batch) -> Floats:
+        """`Outputs.predictions`."""
+        if self.task == "regression":
+            return self.outputs(batch).predictions
+        return self.probabilities(batch)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +18,7 @@ from auditkit.subject.arrays import Batch, Floats
 from auditkit.subject.head import LinearHead
 from auditkit.subject.model import Model, Outputs
 from auditkit.subject.preprocess import ImageEncoder
+from auditkit.subject.scored import from_amounts
 
 Encoded = Tensor | Mapping[str, Tensor] | Sequence[Tensor]
 """A module's input: one tensor, keyword arguments or positional arguments."""
@@ -92,7 +94,10 @@ class Network(Model):
         return self.encode(images)
 
     def forward(self, encoded: Encoded) -> Tensor:
-        """Differentiable logits ``[cases, classes]``. A single output z becomes ``[0, z]``."""
+        """Differentiable logits ``[cases, classes]``. A single output z becomes ``[0, z]``.
+
+        A regression gives its amounts as they are, ``[cases, 1]``.
+        """
         return self._to_logits(self._call(encoded))
 
     def layer(self, name: str) -> nn.Module:
@@ -131,6 +136,8 @@ class Network(Model):
                 encoded = encoded.contiguous(memory_format=torch.channels_last)
             logits = self.forward(encoded).double().cpu()
         embeddings = _to_numpy(head_inputs[0].flatten(1)) if head_inputs else None
+        if self.task == "regression":
+            return replace(from_amounts(logits.numpy(), embeddings), activations=activations)
         return Outputs(logits.softmax(1).numpy(), logits.numpy(), embeddings, activations)
 
     def prepare(self, sample: Batch) -> None:
@@ -164,8 +171,12 @@ class Network(Model):
         self.batch_size = int(np.clip(_FLOATS_IN_A_BATCH // widest, fewest, Model.batch_size))
         last = next((name for name in linear if name in shapes), None)
         scores = linear[last] if last is not None and linear[last].shape == raw.shape else None
-        self.output_kind = self.output_kind or _output_kind(raw, scores)
-        if last is not None and scores is not None and _agree(scores, self._to_logits(raw)):
+        if self.task == "regression":
+            is_head = scores is not None and torch.equal(scores, raw)
+        else:
+            self.output_kind = self.output_kind or _output_kind(raw, scores)
+            is_head = scores is not None and _agree(scores, self._to_logits(raw))
+        if last is not None and scores is not None and is_head:
             layer = self.module.get_submodule(last)
             assert isinstance(layer, nn.Linear)
             bias = None if layer.bias is None else _to_numpy(layer.bias.double())
@@ -194,10 +205,14 @@ class Network(Model):
             output = self.module(*encoded)
         raw = _first_tensor(output["logits"] if isinstance(output, Mapping) else output)
         if raw.ndim not in (1, 2):
-            raise InputError(f"the model's output has shape {list(raw.shape)}: it is no classifier")
+            raise InputError(
+                f"the model's output has shape {list(raw.shape)}: it is no classifier or regression"
+            )
         return raw[:, None] if raw.ndim == 1 else raw
 
     def _to_logits(self, raw: Tensor) -> Tensor:
+        if self.task == "regression":
+            return raw
         if self.output_kind != "probabilities":
             return _two_sided(raw)
         if raw.shape[1] == 1:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from auditkit.errors import InputError
-from auditkit.subject.arrays import Batch, Floats
+from auditkit.subject.arrays import Batch, Floats, Matrix
 from auditkit.subject.model import Model, Outputs
 
 _ROUNDING = 1e-3
@@ -23,13 +23,24 @@ def from_logits(logits: Floats) -> Outputs:
     )
 
 
+def from_amounts(amounts: Any, embeddings: Matrix | None = None) -> Outputs:
+    """A regression's outputs, from one number a case."""
+    amounts = np.asarray(amounts, np.float64).reshape(len(amounts), -1)
+    if amounts.shape[1] != 1:
+        raise InputError(
+            f"the model gives {amounts.shape[1]} numbers a case; a regression can be audited only "
+            "if it predicts one"
+        )
+    return Outputs(amounts[:, :0], embeddings=embeddings, amounts=amounts[:, 0])
+
+
 class ScoredModel(Model):
     output_kind: Literal["logits", "probabilities"] | None = None
     """Logits only if the user says so: a regression's outputs would pass for them."""
 
     @abstractmethod
     def scores(self, batch: Batch) -> Any:
-        """``[cases, classes]``, or one number a case for the second of two classes."""
+        """``[cases, classes]``, or one number a case: an amount, or for the second class."""
 
     def outputs(self, batch: Batch) -> Outputs:
         scores = np.asarray(self.scores(batch))
@@ -38,6 +49,10 @@ class ScoredModel(Model):
                 f"the model must return a row of scores for each case, but for {len(batch)} cases "
                 f"it returned the shape {list(scores.shape)}"
             )
+        if self.task == "regression":
+            if scores.dtype.kind not in "fiu":
+                raise InputError(f"a regression must return numbers, not {scores.dtype}")
+            return from_amounts(scores)
         if scores.dtype.kind != "f":
             raise InputError(
                 f"the model must return probabilities, not labels (it returned {scores.dtype})"

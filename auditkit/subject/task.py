@@ -1,10 +1,13 @@
-"""The classes, the decision rule and the loss."""
+"""What the model is asked for, a class or an amount, with the decision rule and the loss."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from auditkit.subject.arrays import Floats, Indices
+
+TaskKind = Literal["classification", "regression"]
 
 LEAST_PROBABILITY = 1e-15
 
@@ -43,3 +46,16 @@ class Task:
         """Each case's cross-entropy, in nats."""
         given = probabilities[np.arange(len(labels)), labels]
         return -np.log(np.maximum(given, LEAST_PROBABILITY))
+
+
+@dataclass(frozen=True)
+class Regression:
+    """One amount for each row of a table."""
+
+    target: str
+    spread: float
+    """The standard deviation of the test cases' amounts: the yardstick for what is small."""
+
+    def loss(self, predicted: Floats, recorded: Floats) -> Floats:
+        """Each case's squared error."""
+        return np.square(predicted - recorded)

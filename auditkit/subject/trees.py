@@ -9,7 +9,7 @@ from auditkit.subject.arrays import Batch, Floats, Indices
 
 @dataclass(frozen=True, eq=False)
 class TreeShap:
-    """``base + values.sum(axis=1)`` is `Outputs.logits` or `Outputs.probabilities`, by scale.
+    """``base + values.sum(axis=1)`` is `Outputs.logits` or `Outputs.predictions`, by scale.
 
     With two classes and log-odds, the first class's values are zero, as its logit is.
     """
@@ -24,7 +24,7 @@ class Trees(ABC):
     """The trees that the model predicts with. Both methods take what `Model.outputs` takes."""
 
     count: int
-    scale: Literal["log-odds", "probability"]
+    scale: Literal["log-odds", "probability", "amount"]
     shap_cost: float
     """Rough microseconds of `shap` for one case, from the trees' shape alone, so it repeats."""
     shap_kind: str = (

@@ -125,7 +125,7 @@ def _state(subject: Subject) -> dict[str, object]:
     ]
     return {
         "the global random state": randomness,
-        "the model": [*model, subject.model.probabilities(sample).tobytes()],
+        "the model": [*model, subject.model.predictions(sample).tobytes()],
         "the data": data,
     }
 

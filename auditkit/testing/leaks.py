@@ -35,7 +35,7 @@ def leaks(subject: Subject, evidence: Evidence, arrays: dict[str, Any]) -> Itera
         for cells in exhibit.rows if isinstance(exhibit, Table) else []:
             texts = {cell for cell in cells if isinstance(cell, str)}
             names_case = any(re.fullmatch(r"(train|test):\d+", cell) for cell in texts)
-            if names_case and texts & set(subject.task.classes):
+            if names_case and texts & set(subject.classes):
                 yield f"the table {exhibit.title!r} gives a case's class, and is not personal"
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
@@ -39,24 +39,27 @@ def specimens() -> Mapping[str, Specimen]:
             "logistic": logistic,
             "no training data": replace(logistic, train=None),
             "forest": _pipeline(RandomForestClassifier(10, max_depth=4, random_state=0), classes=3),
+            "regression": _pipeline(Ridge(), classes=None),
             "table network": _table_network(),
             "image network": _image_network(),
         }
 
 
-def _tables(classes: int) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
+def _tables(classes: int | None) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, Any]]:
+    """Without classes, the outcome is an amount."""
     rng, size = np.random.default_rng(0), _TRAIN_CASES + _TEST_CASES
     table = pd.DataFrame(rng.normal(size=(size, len(_NUMBERS))), columns=_NUMBERS)
     table["region"] = rng.choice(["north", "south", "east"], size)
     table["sex"] = rng.choice(["female", "male"], size)
     table["id"] = [f"ID-{number}" for number in rng.choice(900_000, size, replace=False) + 100_000]
     score = 2 * table.income - table.debt + (table.region == "east") + rng.logistic(size=size) / 2
-    table["outcome"] = pd.qcut(score, classes, labels=["high", "low", "none"][:classes]).astype(str)
+    names = ["high", "low", "none"][:classes]
+    table["outcome"] = pd.qcut(score, classes, labels=names).astype(str) if classes else score
     sections = {"data": {"target": "outcome", "id": "id", "groups": ["sex"]}}
     return table[:_TRAIN_CASES], table[_TRAIN_CASES:], sections
 
 
-def _pipeline(estimator: Any, classes: int) -> Specimen:
+def _pipeline(estimator: Any, classes: int | None) -> Specimen:
     train, test, sections = _tables(classes)
     encode = make_column_transformer((StandardScaler(), _NUMBERS), (OneHotEncoder(), ["region"]))
     model = make_pipeline(encode, estimator).fit(train[[*_NUMBERS, "region"]], train.outcome)

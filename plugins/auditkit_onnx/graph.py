@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
@@ -56,9 +56,14 @@ def scores_and_classes(graph: Any) -> tuple[str, list[Any] | None]:
     if len(names) != 1:
         outputs = listing(value.name for value in graph.output)
         raise InputError(f"the ONNX model needs exactly one output of scores, but has {outputs}")
-    if not maps and not _classifiers(graph) and _is_regression(graph):
-        raise InputError("the ONNX model is a regression; only classifiers can be audited")
     return names[0], _labels(maps[0]) if maps else _final_labels(graph)
+
+
+def task(graph: Any) -> Literal["classification", "regression"] | None:
+    """None where the graph does not say."""
+    if _classifiers(graph) or any(node.op_type == "ZipMap" for node in graph.node):
+        return "classification"
+    return "regression" if _is_regression(graph) else None
 
 
 def _classifiers(graph: Any) -> list[Any]:

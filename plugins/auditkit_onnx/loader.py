@@ -17,7 +17,7 @@ from auditkit.plugin import (
 
 class OnnxLoader(ModelLoader):
     name = "onnx"
-    reads = "classifiers of tables in .onnx files"
+    reads = "models of tables in .onnx files"
 
     def load(self, config: Config, folder: Path) -> Loaded | None:
         if config.model.path is None or not config.model.path.lower().endswith(".onnx"):

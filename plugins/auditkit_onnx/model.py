@@ -32,6 +32,7 @@ class OnnxModel(ScoredModel):
         self.output_kind = spec.outputs
         self._inputs = graph.inputs(model.graph)
         self._output, self.classes = graph.scores_and_classes(model.graph)
+        self.task = graph.task(model.graph) or spec.task or "classification"
         self._session = _open(model, self._output)
         producer = f"{model.producer_name} {model.producer_version}".strip()
         self.identity = ModelIdentity(

@@ -46,7 +46,8 @@ class PythonLoader(ModelLoader):
         return unpack(path, _unpickle)
 
     def adopt(self, model: object, config: Config, folder: Path) -> Model | None:
-        predict = getattr(model, "predict_proba", model)
+        is_regression = config.model.task == "regression"
+        predict = getattr(model, "predict" if is_regression else "predict_proba", model)
         if not callable(predict) or isinstance(model, type):
             return None
         return FunctionModel(model, predict, config)
@@ -55,6 +56,7 @@ class PythonLoader(ModelLoader):
 class FunctionModel(ScoredModel):
     def __init__(self, model: Any, predict: Callable[[Batch], Any], config: Config) -> None:
         self._predict, self.output_kind = predict, config.model.outputs
+        self.task = config.model.task or "classification"
         name = getattr(model, "__name__", type(model).__name__)
         # Code can depend on anything, so it has no digest of its own.
         self.identity = ModelIdentity(description=f"Python code: {name}", digest=None)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion
 from sklearn.preprocessing import FunctionTransformer
@@ -16,6 +16,13 @@ from auditkit_sklearn.stages import THRESHOLDED, stages
 Expected: TypeAlias = Sequence[Column | None]
 """One for each input position; None where the column is dropped."""
 
+_BINNING = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
+_COMMITTEES = (
+    ensemble.StackingClassifier,
+    ensemble.StackingRegressor,
+    ensemble.VotingClassifier,
+    ensemble.VotingRegressor,
+)
 _NUMERIC_PACKAGES = (
     "decomposition",
     "discriminant_analysis",
@@ -72,7 +79,7 @@ def _expect(chain: Sequence[Any], width: int, after: Expected) -> Expected:
         return _through_imputer(stage, later, width, after)
     if isinstance(stage, ColumnTransformer):
         return _by_branch(stage, later, after)
-    if isinstance(stage, ensemble.HistGradientBoostingClassifier) and stage._preprocessor:
+    if isinstance(stage, _BINNING) and stage._preprocessor:
         return [
             c and Column(not c.categories, c.categories) for c in _by_branch(stage._preprocessor)
         ]
@@ -118,8 +125,10 @@ def _members(stage: Any) -> list[Any]:
     """The estimators to which a stage hands all its columns, as they are."""
     if isinstance(stage, CalibratedClassifierCV):
         return [fold.estimator for fold in stage.calibrated_classifiers_]
-    if isinstance(stage, ensemble.VotingClassifier | ensemble.StackingClassifier):
+    if isinstance(stage, _COMMITTEES):
         return list(stage.estimators_)
+    if isinstance(stage, TransformedTargetRegressor):
+        return [stage.regressor_]
     if isinstance(stage, FeatureUnion):
         return [branch for _, branch in stage.transformer_list if branch != "drop"]
     return []

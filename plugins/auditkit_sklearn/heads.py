@@ -1,17 +1,25 @@
-"""Read the linear head from a logistic model, and the objective that it minimised."""
+"""Read the linear head from a logistic or linear model, and the objective that it minimised."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import linear_model
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, SGDClassifier
 from sklearn.utils.class_weight import compute_class_weight
 
 from auditkit.plugin import Floats, Indices, LinearHead, Objective
 
+_LEAST_SQUARES = (linear_model.LinearRegression, linear_model.Ridge, linear_model.RidgeCV)
+
 
 def linear_head(classifier: Any) -> LinearHead | None:
-    """None unless the probabilities are a sigmoid or softmax of a linear function."""
+    """None unless the probabilities are a sigmoid or softmax of a linear function.
+
+    A regression has one if it was fitted by least squares, with or without a ridge penalty.
+    """
+    if type(classifier) in _LEAST_SQUARES:
+        return _least_squares_head(classifier)
     if isinstance(classifier, LogisticRegression):
         objective = _logistic_objective
     elif isinstance(classifier, SGDClassifier) and classifier.loss == "log_loss":
@@ -26,6 +34,16 @@ def linear_head(classifier: Any) -> LinearHead | None:
     if _is_two_sided(classifier):
         weight, bias = 2 * weight, None if bias is None else 2 * bias
     return LinearHead(weight, bias, objective=partial(objective, classifier))
+
+
+def _least_squares_head(regressor: Any) -> LinearHead | None:
+    """Ridge minimises ``Σ error² + alpha·‖W‖²``."""
+    weight = np.atleast_2d(np.asarray(regressor.coef_, np.float64))
+    if len(weight) > 1 or getattr(regressor, "positive", False):
+        return None
+    bias = np.ravel(regressor.intercept_).astype(np.float64) if regressor.fit_intercept else None
+    l2 = float(np.ravel(getattr(regressor, "alpha_", getattr(regressor, "alpha", 0)))[0])
+    return LinearHead(weight, bias, objective=lambda labels: Objective(np.ones(len(labels)), l2))
 
 
 def _is_one_versus_rest(classifier: Any) -> bool:

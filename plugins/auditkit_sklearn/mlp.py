@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.neural_network import MLPClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from torch import Tensor, nn
 
 from auditkit.plugin import Batch, Floats, Indices, ModelIdentity, Network, Objective, Outputs
@@ -21,14 +21,14 @@ class MlpNetwork(Network):
     """Its layers are ``hidden1``, ``activation1`` and so on, and then ``output``."""
 
     def __init__(
-        self, classifier: Any, transform: Callable[[Batch], Any], identity: ModelIdentity
+        self, estimator: Any, transform: Callable[[Batch], Any], identity: ModelIdentity
     ) -> None:
-        self.classifier = classifier
+        self.estimator = estimator
         layers: OrderedDict[str, nn.Module] = OrderedDict()
-        *hidden, last = zip(classifier.coefs_, classifier.intercepts_, strict=True)
+        *hidden, last = zip(estimator.coefs_, estimator.intercepts_, strict=True)
         for depth, weights in enumerate(hidden, start=1):
             layers[f"hidden{depth}"] = _linear(*weights)
-            layers[f"activation{depth}"] = _ACTIVATIONS[classifier.activation]()
+            layers[f"activation{depth}"] = _ACTIVATIONS[estimator.activation]()
         layers["output"] = _linear(*last)
         super().__init__(
             nn.Sequential(layers),
@@ -36,37 +36,44 @@ class MlpNetwork(Network):
             identity,
             output_kind="logits",
         )
+        if isinstance(estimator, MLPRegressor):
+            self.task = "regression"
 
     def prepare(self, sample: Batch) -> None:
         super().prepare(sample)
         assert self.head is not None
         self.head = replace(self.head, objective=self._objective)
 
-    def outputs_beside(self, encoded: Any, probabilities: Floats) -> Outputs:
-        """Add logits and embeddings to scikit-learn's own probabilities."""
+    def outputs_beside(self, encoded: Any, own: Outputs) -> Outputs:
+        """Add logits and embeddings to scikit-learn's own predictions."""
         assert isinstance(self.module, nn.Sequential)
-        weight, bias = self.classifier.coefs_[0], self.classifier.intercepts_[0]
+        weight, bias = self.estimator.coefs_[0], self.estimator.intercepts_[0]
         # The first layer is applied here, so that a sparse encoding stays sparse.
         hidden = _dense(encoded @ weight.astype(np.float64)) + _dense(bias)
         embeddings = self.module[1:-1](hidden) if len(self.module) > 1 else _dense(encoded)
+        if self.task == "regression":
+            return replace(own, embeddings=embeddings.numpy())
         logits = self._to_logits(self.module[-1](embeddings))
-        return Outputs(probabilities, logits.numpy(), embeddings.numpy())
+        return Outputs(own.probabilities, logits.numpy(), embeddings.numpy())
 
     def _objective(self, labels: Indices) -> Objective:
         """The penalty ``alpha/2·‖W‖²`` is added to the summed loss of every batch."""
-        mlp, cases = self.classifier, len(labels)
+        mlp, cases = self.estimator, len(labels)
         batch = _DEFAULT_BATCH if mlp.batch_size == "auto" else mlp.batch_size
         batches = 1 if mlp.solver == "lbfgs" else max(cases / batch, 1)
         return Objective(np.ones(cases), l2=mlp.alpha * batches, converges=False)
 
 
 def mlp_network(
-    classifier: Any, transform: Callable[[Batch], Any], identity: ModelIdentity
+    estimator: Any, transform: Callable[[Batch], Any], identity: ModelIdentity
 ) -> MlpNetwork | None:
-    is_mlp = isinstance(classifier, MLPClassifier) and len(classifier.classes_) > 1
-    if not is_mlp or (classifier.out_activation_ == "logistic" and classifier.n_outputs_ > 1):
+    if isinstance(estimator, MLPRegressor):
+        is_plain = estimator.out_activation_ == "identity"
+        return MlpNetwork(estimator, transform, identity) if is_plain else None
+    is_mlp = isinstance(estimator, MLPClassifier) and len(estimator.classes_) > 1
+    if not is_mlp or (estimator.out_activation_ == "logistic" and estimator.n_outputs_ > 1):
         return None
-    return MlpNetwork(classifier, transform, identity)
+    return MlpNetwork(estimator, transform, identity)
 
 
 def _linear(weight: Floats, bias: Floats) -> nn.Linear:

@@ -1,4 +1,4 @@
-"""A fitted scikit-learn classifier, seen as its transformers and its final estimator."""
+"""A fitted scikit-learn model, seen as its transformers and its final estimator."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import joblib
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import TunedThresholdClassifierCV
@@ -26,6 +26,7 @@ from auditkit.plugin import (
     Network,
     Outputs,
     Trees,
+    from_amounts,
     from_logits,
 )
 from auditkit_sklearn.columns import Expected, default_column, expected_columns
@@ -51,22 +52,25 @@ class SklearnModel(Model):
         self.identity = identity
         every = stages(estimator)
         chain = [stage for stage in every if not isinstance(stage, THRESHOLDED)]
-        *self.transformers, self.classifier = chain
-        _check_classifier(self.classifier)
-        self.classes = self.classifier.classes_.tolist()
+        *self.transformers, self.estimator = chain
+        _check_estimator(self.estimator)
+        if is_regressor(self.estimator):
+            self.task = "regression"
+        else:
+            self.classes = self.estimator.classes_.tolist()
         if isinstance(every[-1], THRESHOLDED):
             self._adopt_threshold(every[-1])
-        elif isinstance(self.classifier, SVC | NuSVC):
+        elif isinstance(self.estimator, SVC | NuSVC):
             self.assumptions = [_PLATT]
         self.input_width = getattr(chain[0], "n_features_in_", None)
         self._expect(chain)
-        self.head = linear_head(self.classifier)
+        self.head = linear_head(self.estimator)
         self._last_stage: Model | None = None
         self._name_keeper: Model | None = None
         self._category_types: dict[int, pd.CategoricalDtype] = {}
-        self._own_trees = own_trees(self.classifier)
+        self._own_trees = own_trees(self.estimator)
         self._offer(self._own_trees)
-        self._mlp = mlp_network(self.classifier, self.transform, identity)
+        self._mlp = mlp_network(self.estimator, self.transform, identity)
 
     @property
     def network(self) -> Network | None:
@@ -78,10 +82,10 @@ class SklearnModel(Model):
             self.head = self._mlp.head
 
     def delegate(self, adopt: Callable[[object], Model | None]) -> Model:
-        """Another library's classifier is left to that library's loader."""
-        is_calibrated = isinstance(self.classifier, CalibratedClassifierCV)
-        inner = self.classifier.calibrated_classifiers_[0].estimator if is_calibrated else None
-        *before, part = stages(inner) if is_calibrated else [self.classifier]
+        """Another library's model is left to that library's loader."""
+        is_calibrated = isinstance(self.estimator, CalibratedClassifierCV)
+        inner = self.estimator.calibrated_classifiers_[0].estimator if is_calibrated else None
+        *before, part = stages(inner) if is_calibrated else [self.estimator]
         if (last := adopt(part)) is None:
             return self
         if last.classes is None and self.classes == list(range(len(self.classes or ()))):
@@ -120,9 +124,10 @@ class SklearnModel(Model):
     def stored_name(self, column: str) -> str:
         return self._name_keeper.stored_name(column) if self._name_keeper else column
 
-    def transform(self, batch: pd.DataFrame) -> Any:
+    def transform(self, batch: Batch) -> Any:
         """What the final estimator is given."""
-        encoded = batch if self.columns is not None else batch.to_numpy()
+        is_array = self.columns is None and isinstance(batch, pd.DataFrame)  # texts stay a list
+        encoded = batch.to_numpy() if is_array else batch
         for transformer in self.transformers:
             encoded = transformer.transform(encoded)
         if self._category_types:
@@ -135,15 +140,18 @@ class SklearnModel(Model):
     def probabilities(self, batch: Batch) -> Floats:
         return self._predict(self.transform(batch)).probabilities
 
+    def predictions(self, batch: Batch) -> Floats:
+        return self._predict(self.transform(batch)).predictions
+
     def outputs(self, batch: Batch) -> Outputs:
         encoded = self.transform(batch)
         outputs = self._predict(encoded)
         if self._mlp is not None:
-            return self._mlp.outputs_beside(encoded, outputs.probabilities)
+            return self._mlp.outputs_beside(encoded, outputs)
         if self.trees is not None:
             return outputs  # trees ignore their inputs' scales, so distances there mean nothing
-        if self.head is not None:
-            logits = from_logits(self.classifier.decision_function(encoded)).logits
+        if self.head is not None and self.task == "classification":
+            logits = from_logits(self.estimator.decision_function(encoded)).logits
             outputs = replace(outputs, logits=logits)
         return replace(outputs, embeddings=_as_matrix(encoded))
 
@@ -152,10 +160,14 @@ class SklearnModel(Model):
             return self._last_stage.outputs(encoded)
         if (trees := self._own_trees) is not None:
             scores = trees.scores(encoded)
+            if self.task == "regression":
+                return from_amounts(scores)
             return from_logits(scores) if trees.scale == "log-odds" else Outputs(scores)
         # Parallel ensembles add their members in a different order each time.
         with joblib.parallel_config(backend="sequential"):
-            return Outputs(np.asarray(self.classifier.predict_proba(encoded), dtype=np.float64))
+            if self.task == "regression":
+                return from_amounts(self.estimator.predict(encoded))
+            return Outputs(np.asarray(self.estimator.predict_proba(encoded), dtype=np.float64))
 
     def _expect(self, chain: list[Any], after: Expected = ()) -> None:
         self.columns = expected_columns(chain, after)
@@ -166,7 +178,7 @@ class SklearnModel(Model):
             return
         positions = np.arange(self.input_width or 0)
         if self.columns is not None:
-            names = [*self.transformers, self.classifier][0].feature_names_in_
+            names = [*self.transformers, self.estimator][0].feature_names_in_
             positions = pd.Index(list(self.columns)).get_indexer(names)
         self.trees = PipelineTrees(trees, self.transform, self.transformers, positions)
 
@@ -192,19 +204,22 @@ class SklearnModel(Model):
         self.positive = self.classes[1] if positive is None else positive
 
 
-def _check_classifier(classifier: Any) -> None:
-    name = type(classifier).__name__
-    if not hasattr(classifier, "__sklearn_tags__") or not is_classifier(classifier):
-        raise InputError(f"the model ends in {name}, which is not a classifier")
+def _check_estimator(estimator: Any) -> None:
+    name = type(estimator).__name__
+    is_tagged = hasattr(estimator, "__sklearn_tags__")
+    if not is_tagged or not (is_classifier(estimator) or is_regressor(estimator)):
+        raise InputError(f"the model ends in {name}, which is not a classifier or a regression")
     try:
-        check_is_fitted(classifier)
+        check_is_fitted(estimator)
     except NotFittedError:
         raise InputError(f"the model's {name} has not been fitted") from None
-    if hasattr(classifier, "cv_results_") and not getattr(classifier, "refit", True):
+    if hasattr(estimator, "cv_results_") and not getattr(estimator, "refit", True):
         raise InputError(f"the {name} holds no model, because it was run with refit=False")
-    if not hasattr(classifier, "predict_proba"):
+    if is_regressor(estimator):
+        return
+    if not hasattr(estimator, "predict_proba"):
         raise InputError(f"{name} gives no probabilities; CalibratedClassifierCV can add them")
-    if isinstance(classifier.classes_, list) or getattr(classifier, "multilabel_", False):
+    if isinstance(estimator.classes_, list) or getattr(estimator, "multilabel_", False):
         raise InputError(f"{name} predicts several targets; only one can be audited")
 
 

@@ -37,6 +37,7 @@ class FactoryNetwork(Network):
         spec = config.model
         if encoder is not None and spec.preprocess is not None:
             raise InputError("give only one of [model] encode and [model.preprocess]")
+        self.task = spec.task or "classification"
         self.default_column = Column(numeric=encoder is None)
         if spec.preprocess is not None:
             encoder = ImageEncoder(spec.preprocess)

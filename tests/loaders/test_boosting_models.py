@@ -302,16 +302,14 @@ def test_lightgbm_never_guesses_between_columns():
 @pytest.mark.parametrize(
     ("model", "labels", "message"),
     [
-        (xgb.XGBRegressor(n_estimators=1), Y, "reg:squarederror"),
         (xgboost(objective="binary:hinge"), Y, "binary:hinge"),
         (xgboost(), np.column_stack([Y, Y]), "several targets"),
-        (lgb.LGBMRegressor(n_estimators=1, verbose=-1), Y, "regression"),
         (lightgbm(objective=lambda y, z: (z - y, np.ones_like(z))), Y, "custom"),
         (xgboost(), None, "not been fitted"),
         (lightgbm(), None, "not been fitted"),
     ],
 )
-def test_only_classifiers_are_taken(model, labels, message):
+def test_a_classifier_without_probabilities_is_refused(model, labels, message):
     with pytest.raises(InputError, match=message):
         load(model if labels is None else model.fit(X[NUMBERS], labels), NEW, NEW_Y)
 

@@ -11,7 +11,7 @@ from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
@@ -142,10 +142,6 @@ def test_weights_beside_the_file_are_part_of_its_identity(tmp_path):
 @pytest.mark.parametrize(
     ("graph", "message"),
     [
-        (
-            lambda: to_onnx(LinearRegression().fit(PLAIN, CODES / 9), PLAIN.to_numpy()[:1]),
-            "regression",
-        ),
         (lambda: to_onnx(LinearSVC().fit(PLAIN, CODES), PLAIN.to_numpy()[:1]), "not probabilities"),
         (lambda: linear(np.ones((2, 1)), [None, 3, 2]), "not a table"),
         (lambda: linear(np.ones((2, 1)), [None, 2], TensorProto.INT64), "'debt' has fractions"),

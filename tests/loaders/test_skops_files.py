@@ -10,11 +10,12 @@ import skops.io
 from loaders_kit import NUMBERS, applicants, assert_predicts, batch_of, load
 from sklearn import ensemble, model_selection
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -82,7 +83,7 @@ def test_wrappers_load_without_trust_and_decide_as_they_do(model, tmp_path):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (LinearRegression(), "not a classifier"),
+        (KMeans(2), "not a classifier"),
         (SVC(), "no probabilities"),
         (
             model_selection.GridSearchCV(LogisticRegression(), {"C": [1]}, refit=False),
