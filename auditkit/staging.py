@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from auditkit.digests import file_digest
 from auditkit.errors import InputError
+from auditkit.evidence.listing import list_files
 from auditkit.evidence.manifest import MANIFEST_FILE, PDF_FILE, Manifest
 from auditkit.evidence.store import Dossier, read_dossier, read_record, to_json, write_file
 
@@ -49,11 +49,7 @@ def staged(files: Mapping[str, bytes], out: Path) -> Iterator[Dossier]:
 
 def seal(draft: Dossier, out: Path) -> Dossier:
     """List the draft's files in its manifest. Returns the dossier as it will be at `out`."""
-    paths = {
-        p.relative_to(draft.folder).as_posix(): p for p in draft.folder.rglob("*") if p.is_file()
-    }
-    digests = {name: file_digest(paths[name]) for name in sorted(paths.keys() - {MANIFEST_FILE})}
-    manifest = draft.manifest.model_copy(update={"files": digests})
+    manifest = draft.manifest.model_copy(update={"files": list_files(draft.folder)})
     write_file(draft.folder, MANIFEST_FILE, to_json(manifest))
     return replace(draft, folder=out, manifest=manifest)
 

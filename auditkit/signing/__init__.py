@@ -6,7 +6,6 @@ import warnings
 with warnings.catch_warnings():
     # pyHanko imports DSA, which cryptography deprecates and auditkit never accepts.
     warnings.filterwarnings("ignore", message="DSA is deprecated")
-    from auditkit.signing.files import list_files
     from auditkit.signing.keys import Key, load_key
     from auditkit.signing.new_keys import PersonalKey, generate_key, personal_key
     from auditkit.signing.pades import FieldBox, sign_as_author
@@ -30,7 +29,6 @@ __all__ = [
     "Signature",
     "Verification",
     "generate_key",
-    "list_files",
     "load_key",
     "personal_key",
     "sign",

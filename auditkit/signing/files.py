@@ -7,6 +7,7 @@ from pathlib import Path
 
 from auditkit.digests import file_digest
 from auditkit.errors import InputError, listing
+from auditkit.evidence.listing import entries_in, is_plain_file, walk
 from auditkit.evidence.manifest import (
     ANNEX_FOLDER,
     MANIFEST_FILE,
@@ -17,24 +18,11 @@ from auditkit.evidence.manifest import (
 from auditkit.signing.report import Verification
 
 
-def is_plain_file(path: Path) -> bool:
-    """A link could lead out of the dossier, and reading a pipe would never end."""
-    return not path.is_symlink() and path.is_file()
-
-
-def list_files(folder: Path) -> dict[str, str]:
-    """The SHA-256 of every file but the PDF and the manifest, by POSIX path."""
-    entries = _entries(Path(folder))
-    if odd := [name for name, path in entries.items() if not is_plain_file(path)]:
-        raise InputError(f"a dossier holds only plain files, unlike {listing(odd)}")
-    return {name: file_digest(path) for name, path in entries.items()}
-
-
 def check_files(folder: Path, manifest: Manifest, embedded: bytes, report: Verification) -> None:
     copy = folder / MANIFEST_FILE
     if fault := _fault(copy, hashlib.sha256(embedded).hexdigest()):
         report.problems.append(f"{MANIFEST_FILE}: {fault}")
-    entries = _entries(folder)
+    entries = entries_in(folder)
     withheld = 0
     for name in sorted(entries.keys() | manifest.files.keys()):
         if name not in manifest.files:
@@ -65,7 +53,7 @@ def check_model(model: Path, identity: ModelIdentity, report: Verification) -> N
 
 def _check_model_folder(folder: Path, identity: ModelIdentity, report: Verification) -> None:
     # Links to files are followed here: the caller named the folder, and hub caches are all links.
-    found = dict(_walk(folder))
+    found = dict(walk(folder))
     for name, digest in identity.files.items():
         if name not in found or not found[name].is_file():
             report.problems.append(f"{folder}/{name}: missing from the model's folder")
@@ -90,17 +78,3 @@ def _in_annex(name: str) -> bool:
     return name.startswith(f"{ANNEX_FOLDER}/")
 
 
-def _entries(folder: Path) -> dict[str, Path]:
-    found = sorted(_walk(folder))
-    return {name: path for name, path in found if name not in (PDF_FILE, MANIFEST_FILE)}
-
-
-def _walk(root: Path) -> Iterator[tuple[str, Path]]:
-    """Everything but folders. Unlike rglob, this fails on a folder that it cannot list."""
-    folders = [root]
-    while folders:
-        for path in folders.pop().iterdir():
-            if not path.is_symlink() and path.is_dir():
-                folders.append(path)
-            else:
-                yield path.relative_to(root).as_posix(), path

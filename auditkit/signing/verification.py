@@ -6,6 +6,7 @@ from pathlib import Path
 from asn1crypto.x509 import Certificate
 
 from auditkit.errors import InputError, suggestion
+from auditkit.evidence.listing import is_plain_file
 from auditkit.evidence.manifest import PDF_FILE
 from auditkit.signing import files
 from auditkit.signing.certificates import fingerprint, name_of, read_certificates
@@ -14,6 +15,8 @@ from auditkit.signing.revocation import read_revocation_lists
 from auditkit.signing.signed_pdf import NotIntact, read_signed_pdf
 from auditkit.signing.statement import ROLES, Signature, broken_rule
 from auditkit.signing.trust import Trust
+
+MOST_PDF_BYTES = 512 << 20
 
 
 def verify(
@@ -58,12 +61,12 @@ def read_and_verify(
         for what, named in (("dossier", path), ("model", model)):
             if named and not (named.is_dir() or named.is_file()):
                 raise InputError(f"there is no {what} at {named}")
-        if path.is_file():
-            pdf = path.read_bytes()
-        elif files.is_plain_file(path / PDF_FILE):
-            pdf = (path / PDF_FILE).read_bytes()
-        else:
+        document = path if path.is_file() else path / PDF_FILE
+        if path.is_dir() and not is_plain_file(document):
             return pdf, Verification([f"{PDF_FILE}: missing, or not a plain file"])
+        if document.stat().st_size > MOST_PDF_BYTES:
+            raise InputError(f"{document} is past the limit of {MOST_PDF_BYTES >> 20} MiB")
+        pdf = document.read_bytes()
         _run_steps(path, pdf, trusted, model, required, report)
     except OSError as error:
         report.problems.append(f"{error.filename or path}: cannot be read ({error.strerror})")

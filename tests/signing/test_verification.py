@@ -25,7 +25,8 @@ from signing_kit import (
 )
 
 from auditkit.errors import InputError
-from auditkit.signing import list_files, sign_as_author, verify
+from auditkit.evidence.listing import list_files
+from auditkit.signing import sign_as_author, verify
 
 
 def test_an_untouched_dossier_passes(dossier, trust):
