@@ -21,7 +21,8 @@ lint: $(VENV)/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	@# Without -S, the editable install shows the whole checkout as part of the package.
+	PYTHONPATH=.:plugins:$$(echo $(VENV)/lib/*/site-packages) $(BIN)/python -S $(BIN)/lint-imports
 
 bench: $(VENV)/.development
 	$(BIN)/pip install -q -r benchmarks/requirements.txt

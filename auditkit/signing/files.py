@@ -2,16 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from auditkit.digests import file_digest
-from auditkit.errors import InputError, listing
+from auditkit.errors import listing
 from auditkit.evidence.listing import entries_in, is_plain_file, walk
 from auditkit.evidence.manifest import (
     ANNEX_FOLDER,
     MANIFEST_FILE,
-    PDF_FILE,
     Manifest,
     ModelIdentity,
 )

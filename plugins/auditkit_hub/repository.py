@@ -1,26 +1,21 @@
 """A model's files, from the hub or a folder. Nothing here can hold code."""
 
-import importlib
 import json
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from auditkit.plugin import InputError, ModelIdentity, combined_digest, file_digest, first_line
+from auditkit.plugin import (
+    InputError,
+    ModelIdentity,
+    combined_digest,
+    file_digest,
+    first_line,
+    require_extra,
+)
 
 _PATTERNS = ["*.safetensors", "*.json", "vocab*.txt", "merges.txt", "*.model", "bpe.codes"]
-
-
-def require(package: str) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"this model needs {error.name}, from the hub extra: run "
-            "pip install '.[hub]' in your checkout of auditkit"
-        ) from error
 
 
 @dataclass(frozen=True)
@@ -64,10 +59,10 @@ class Repository:
 
 def download(reference: str) -> Repository:
     """Fetch ``owner/name`` or ``owner/name@revision``, or find it in the hub's cache."""
-    hub = require("huggingface_hub")
+    hub = require_extra("huggingface_hub", "hub")
     name, _, revision = reference.partition("@")
     try:
-        with require("huggingface_hub.utils").disable_progress_bars():
+        with require_extra("huggingface_hub.utils", "hub").disable_progress_bars():
             folder = hub.snapshot_download(
                 name, revision=revision or None, allow_patterns=_PATTERNS, ignore_patterns=["*/*"]
             )

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from auditkit.plugin import Config, InputError, Network
+from auditkit.plugin import Config, InputError, Network, require_extra
 from auditkit_hub.pipelines import image_encoder
-from auditkit_hub.repository import Repository, require
+from auditkit_hub.repository import Repository
 
 
 def load_timm(repository: Repository, config: Config) -> Network:
-    timm = require("timm")
+    timm = require_extra("timm", "hub")
     module = timm.create_model(f"local-dir:{repository.folder}", pretrained=True)
     if not module.num_classes:
         raise InputError(f"{repository.name} has no classification head")

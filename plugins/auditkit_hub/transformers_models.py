@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from auditkit.plugin import Config, ImageEncoder, InputError, Network, listing
+from auditkit.plugin import Config, ImageEncoder, InputError, Network, listing, require_extra
 from auditkit_hub.pipelines import image_encoder
-from auditkit_hub.repository import Repository, require
+from auditkit_hub.repository import Repository
 from auditkit_hub.text import TextEncoder, TextNetwork
 
 _NO_CODE = {"trust_remote_code": False, "local_files_only": True}
 
 
 def load_transformers(repository: Repository, config: Config) -> Network:
-    library = require("transformers")
+    library = require_extra("transformers", "hub")
     with _quiet(library):
         takes_text = _takes_text(repository, config)
         module = _module(library, repository, takes_text)

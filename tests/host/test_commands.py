@@ -165,3 +165,11 @@ def test_explain_gives_reasons_that_really_pushed_toward_a_refusal(project, tmp_
         f"salary is {table.income[row]:.10g} k"
         in cli("explain", project, "--case", f"test:{row}").out
     )
+
+
+def test_a_dossier_past_the_limits_is_refused(demo, tmp_path):
+    copy = shutil.copytree(demo[0], tmp_path / "copy")
+    copy.joinpath(*"abcdefghijklmnopq").mkdir(parents=True)
+    assert "16 folders deep" in cli("verify", copy, "--trust", demo[1]).error
+    os.truncate(copy / "dossier.pdf", 600 << 20)
+    assert "512 MiB" in cli("verify", copy, "--trust", demo[1]).error

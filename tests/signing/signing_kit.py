@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
 from weasyprint import HTML, Attachment
 
-from auditkit.evidence.manifest import Manifest, ModelIdentity
 from auditkit.evidence.listing import list_files
+from auditkit.evidence.manifest import Manifest, ModelIdentity
 from auditkit.signing import ROLES, FieldBox, load_key, sign_as_author
 from auditkit.signing.signed_pdf import NotIntact, read_signed_pdf
 
