@@ -48,9 +48,9 @@ def report_discovery(context: TcavContext, discovery: Discovery) -> Result:
             "its pictures and judge whether it is a sound reason."
         ],
         procedure={
-            "Discovery": f"Non-negative factorisation of the patches of {discovery.layer.name} in "
-            f"{discovery.searched:,} pictures; each pattern then taken out of "
-            f"{discovery.measured:,} other pictures, of "
+            "Discovery": f"Non-negative factorisation of the patches of layer "
+            f"{discovery.layer.name} in {discovery.searched:,} pictures; each pattern then "
+            f"taken out of {discovery.measured:,} other pictures, of "
             f"{wording.count(len(discovery.classes), 'class', 'classes')}"
         },
         exhibits=[_bars(context, patterns), gallery, _by_class(context, discovery)],

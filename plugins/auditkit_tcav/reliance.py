@@ -9,8 +9,8 @@ from auditkit.plugin import Estimate
 from auditkit_tcav.settings import LEAST_EXAMPLES, TcavSettings
 from auditkit_tcav.study import Reading, Study
 
-# The luck of the examples alone can give an effect of about `min_effect`, but hardly this many.
-_TOO_LARGE_TO_DISMISS = 3
+# The luck of the examples alone can give an effect of about `min_effect`, but hardly twice that.
+_TOO_LARGE_TO_DISMISS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +81,11 @@ def _conclude(
             return Conclusion(name, "relied on", reading)
     for reading in counted:
         least, most = _size_range(reading)
+        size = abs(shift(reading).value)
         if is_significant(reading, settings) and most >= settings.min_effect:
             why = "it is significant, and too few test cases leave the size of its effect open"
             return Conclusion(name, "unsettled", reading, why)
-        if least >= _TOO_LARGE_TO_DISMISS * settings.min_effect:
+        if least > 0 and size >= _TOO_LARGE_TO_DISMISS * settings.min_effect:
             why = "its effect is large, but chance could have given its direction"
             return Conclusion(name, "unsettled", reading, why)
     return Conclusion(name, "no reliance found", max(counted, key=lambda r: r.effect.value))

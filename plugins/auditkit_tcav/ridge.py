@@ -40,6 +40,12 @@ class Ridge:
         weights[self.members] = dual / length if length else 0
         return weights
 
+    def left_out_errors(self, inverse: Floats) -> Floats:
+        """Turns centred labels into each example's error under a fit without it."""
+        residuals = self.penalty * inverse
+        errors: Floats = residuals / (residuals.diagonal() - 1 / len(inverse))[:, None]
+        return errors
+
 
 def held_out(
     gram: Floats, members: Indices, labels: Floats, rng: np.random.Generator
@@ -53,8 +59,7 @@ def held_out(
         inverse = np.linalg.inv(ridge.system)
         dual = inverse @ ridge.target
         # A wide layer fits its own examples perfectly, so the cut is set on left-out scores.
-        spare = ridge.penalty * inverse.diagonal() - 1 / len(dual)
-        left_out = ridge.target - ridge.penalty * dual / spare
+        left_out = ridge.target - ridge.left_out_errors(inverse) @ ridge.target
         cut = np.mean([left_out[ridge.labels == side].mean() for side in (0, 1)])
         own = gram[np.ix_(ridge.members, ridge.members)].mean(axis=0) @ dual
         margins[held] = gram[np.ix_(members[held], ridge.members)] @ dual - own - cut
@@ -93,7 +98,11 @@ def resampled_directions(
 
 
 def permutation_test(
-    ridges: Sequence[Ridge], pulls: Sequence[Floats], permutations: int, rng: np.random.Generator
+    ridges: Sequence[Ridge],
+    pulls: Sequence[Floats],
+    permutations: int,
+    rng: np.random.Generator,
+    studentise: bool = False,
 ) -> tuple[Floats, Floats, Floats]:
     """Test one concept at several layers for several classes, by shuffling its examples' labels.
 
@@ -104,17 +113,12 @@ def permutation_test(
 
     The cosine has the most power in a wide layer, and almost none in a narrow one, where any
     direction is close to the gradient. There a shuffled vector is short instead. So the statistic
-    is the larger of the cosine and the plain inner product, each standardised.
+    is the larger of the cosine and the plain inner product, each standardised. `studentise`
+    divides that product by the classifier's left-out error, as a regression's t-test does, which
+    credits a concept that the layer holds almost exactly.
     """
     target = ridges[0].target.astype(np.float32)
-    forms = []
-    for ridge, pull in zip(ridges, pulls, strict=True):
-        inverse = np.linalg.inv(ridge.system)
-        own = pull[:, ridge.members]
-        along = inverse @ (own - own.mean(axis=1, keepdims=True)).T
-        squared_length = inverse @ ridge.centred @ inverse
-        scale = ridge.penalty  # keeps both within float32's range
-        forms.append(((along * scale**0.5).astype("f4"), (squared_length * scale).astype("f4")))
+    forms = [_forms(ridge, pull, studentise) for ridge, pull in zip(ridges, pulls, strict=True)]
     parts = []
     for start in range(0, permutations + 1, _PERMUTATIONS_AT_ONCE):
         count = min(_PERMUTATIONS_AT_ONCE, permutations + 1 - start)
@@ -131,8 +135,29 @@ def permutation_test(
     return found[0, 0], (sizes >= observed).mean(axis=0), (largest >= observed).mean(axis=0)
 
 
-def _statistics(targets: Floats, along: Floats, squared_length: Floats) -> Floats:
-    """``[shuffles, 2, classes]``: the mean cosine, and the same times the vector's length."""
-    products, squares = targets @ along, np.einsum("pn,pn->p", targets @ squared_length, targets)
-    lengths = np.sqrt(np.where(squares > 0, squares, np.inf))
-    return np.stack([products / lengths[:, None], products], axis=1)
+def _forms(ridge: Ridge, pull: Floats, studentise: bool) -> list[Floats]:
+    """Matrices that turn labels into inner products, a squared length and a squared error."""
+    inverse, own = np.linalg.inv(ridge.system), pull[:, ridge.members]
+    scale = ridge.penalty  # keeps the first two within float32's range
+    forms = [
+        inverse @ (own - own.mean(axis=1, keepdims=True)).T * scale**0.5,
+        inverse @ ridge.centred @ inverse * scale,
+    ]
+    if studentise:
+        errors = ridge.left_out_errors(inverse)
+        forms.append(errors.T @ errors)
+    return [form.astype(np.float32) for form in forms]
+
+
+def _statistics(
+    targets: Floats, along: Floats, squared_length: Floats, squared_error: Floats | None = None
+) -> Floats:
+    """``[shuffles, 2, classes]``: the mean cosine, and the inner product."""
+
+    def root(form: Floats) -> Floats:
+        squares = np.einsum("pn,pn->p", targets @ form, targets)
+        return np.sqrt(np.where(squares > 0, squares, np.inf))[:, None]
+
+    products = targets @ along
+    second = products if squared_error is None else products / root(squared_error)
+    return np.stack([products / root(squared_length), second], axis=1)

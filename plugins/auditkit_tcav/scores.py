@@ -48,7 +48,11 @@ def score_contrast(
     pulls = [np.array([responses.projections[n][own].mean(axis=0) for own in cases]) for n in grams]
     rng = context.rng(f"permutations/{name}")
     cosines, single, joint = permutation_test(
-        list(ridges.values()), pulls, context.settings.permutations, rng
+        list(ridges.values()),
+        pulls,
+        context.settings.permutations,
+        rng,
+        context.subject.kind == "table",
     )
     scores = []
     for depth, (layer, ridge) in enumerate(ridges.items()):

@@ -46,13 +46,14 @@ def test_the_p_value_matches_refitting_on_every_relabelling():
     assert single.item() == joint.item() == pytest.approx((sizes >= sizes[0]).mean(), abs=0.015)
 
 
-def test_the_correction_holds_chance_results_at_the_stated_level():
+@pytest.mark.parametrize("studentise", [False, True])
+def test_the_correction_holds_chance_results_at_the_stated_level(studentise):
     rng, single, joint = np.random.default_rng(2), [], []
     for _ in range(400):
         layers = [sets(rng, 10, 25, width) for width in (4, 30, 200)]
         ridges = [Ridge(points @ points.T, members, labels) for points, members, labels in layers]
         pulls = [rng.normal(size=(3, points.shape[1])) @ points.T for points, *_ in layers]
-        _, own, corrected = permutation_test(ridges, pulls, 199, rng)
+        _, own, corrected = permutation_test(ridges, pulls, 199, rng, studentise)
         single.append(own.min() <= 0.05)
         joint.append(corrected.min() <= 0.05)
     assert stats.binomtest(sum(joint), 400, 0.05).pvalue > 0.01

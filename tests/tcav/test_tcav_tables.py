@@ -11,7 +11,7 @@ from torch import nn
 from auditkit.errors import InputError
 from auditkit_tcav.conditions import part_rows
 from auditkit_tcav.settings import Condition
-from subjects import audit_with, fit_pipeline
+from subjects import audit_with, fit_pipeline, german_credit
 
 FEMALE = {"female": {"column": "sex", "equals": "female"}}
 
@@ -45,6 +45,16 @@ def test_a_linear_model_s_effect_is_near_that_of_changing_the_column():
     measured = values(result.evidence["tcav"])["log_odds_effect.female.refuse.embedding"]
     assert measured == pytest.approx(odds[0] - odds[1], rel=0.1)
     assert result.verdict == "fail"
+
+
+def test_a_modest_use_of_a_column_is_significant_beside_much_larger_ones():
+    assert values(audit(0.3).evidence["tcav"])["p_value.female.refuse.embedding"] <= 0.002
+
+
+def test_a_loan_s_duration_is_relied_on(data_folder):
+    settings = {"concepts": {"long": {"column": "duration_months", "min": 30}}}
+    result = audit_with("tcav", *german_credit(data_folder), "credit", settings)
+    assert about(result.evidence["tcav"], "relies_on_concept") == [["long"]]
 
 
 def test_a_fair_model_passes():
