@@ -1,6 +1,10 @@
-"""Seconds and peak memory of SHAP and LIME with default settings, on a million made-up rows."""
+"""Seconds and peak memory of SHAP and LIME with default settings, on a million made-up rows.
+
+python benchmarks/attribution_scale.py linear|network|trees
+"""
 
 import resource
+import sys
 import warnings
 
 import numpy as np
@@ -12,6 +16,11 @@ from sklearn.neural_network import MLPClassifier
 import auditkit
 
 ROWS, COLUMNS = 1_000_000, 30
+MODELS = {
+    "linear": LogisticRegression(),
+    "network": MLPClassifier(max_iter=5),
+    "trees": HistGradientBoostingClassifier(),
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
@@ -22,11 +31,9 @@ if __name__ == "__main__":
         "data": {"target": "y"},
         "run": {"only": ["shap", "lime"]},
     }
-    for model in LogisticRegression(), MLPClassifier(max_iter=5), HistGradientBoostingClassifier():
-        model.fit(inputs[:20_000], table.y[:20_000])
-        done = auditkit.evaluate(audit, model=model, train=table[:800_000], test=table[800_000:])
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(f"{type(model).__name__}: {done.gathered.seconds} s, peak so far {peak:.2f} GB")
-        for name, evidence in done.evidence.items():
-            print(f"  {name} is {evidence.status}; cases: {evidence.procedure['cases']}")
-        del done
+    model = MODELS[sys.argv[1]].fit(inputs[:20_000], table.y[:20_000])
+    done = auditkit.evaluate(audit, model=model, train=table[:800_000], test=table[800_000:])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{done.gathered.seconds} s; the whole process peaked at {peak:.2f} GB")
+    for name, evidence in done.evidence.items():
+        print(f"{name} is {evidence.status}; cases: {evidence.procedure['cases']}")

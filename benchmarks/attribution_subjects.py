@@ -12,6 +12,7 @@ import pandas as pd
 import skops.io
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import VotingClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -56,6 +57,7 @@ class Subject:
         seconds, said = timed(
             lambda: [method.explain(context, f"test:{r}", 1 - d) for r, d in enumerate(decisions)]
         )
+        assert {grounds.unit for grounds in said} == {"probability"}
         effects = pd.DataFrame([{r.about: r.value for r in grounds.reasons} for grounds in said])
         signs = 2 * np.array(decisions)[:, None] - 1
         return seconds, effects[self.cases.columns].to_numpy() * signs
@@ -82,7 +84,9 @@ def subjects(background, cases):
         encode = StandardScaler()
         if texts:
             encode = make_column_transformer((OneHotEncoder(), texts), remainder=encode)
-        network = MLPClassifier((64, 32), max_iter=60, random_state=0)
+        # The wrapper leaves only predict_proba, so that both sides explain the same function.
+        inner = MLPClassifier((64, 32), max_iter=60, random_state=0)
+        network = VotingClassifier([("network", inner)], voting="soft")
         model = make_pipeline(encode, network).fit(inputs[cases:], labels[inputs.index[cases:]])
         levels = {column: pd.Index(inputs[column].unique()) for column in texts}
         title = f"{name}, {inputs.shape[1]} columns"
