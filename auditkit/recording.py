@@ -46,7 +46,7 @@ def _manifest(audit: Audit) -> Manifest:
             "python": platform.python_version(),
             "platform": f"{platform.system()} {platform.machine()}",
             "device": audit.setup.config.run.device,
-            "kernels": kernels.backend(),
+            "kernels": kernels.backend(audit.setup.config.run.device),
         },
         seconds=audit.gathered.seconds,
         cached=audit.gathered.cached,

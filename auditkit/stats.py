@@ -28,14 +28,27 @@ def standard_error(deviations: Floats, people: Indices | None) -> tuple[float, i
     return float(np.sqrt((totals**2).sum() * len(totals) / freedom) / len(deviations)), freedom
 
 
-def mean(values: Floats, people: Indices | None = None) -> Estimate:
+def mean(values: Floats, people: Indices | None = None, tail: float = TAIL) -> Estimate:
     """Student's interval. A single person gives none."""
     centre = float(np.mean(values, dtype=np.float64))
     error, freedom = standard_error(values - centre, people)
     if not freedom:
         return Estimate(value=centre)
-    reach = special.stdtrit(freedom, 1 - TAIL) * error
+    reach = special.stdtrit(freedom, 1 - tail) * error
     return Estimate(value=centre, low=centre - reach, high=centre + reach)
+
+
+def mean_size(
+    sizes: Floats, people: Indices | None = None, tail: float = TAIL, worst: float = 0.0
+) -> Estimate:
+    """For errors and the like, whose mean a few large ones drive.
+
+    The interval allows for one more case as large as the largest, or as `worst`.
+    """
+    worst, centre = max(sizes.max(), worst) or 1e-300, sizes.mean()
+    spread = variance((sizes - centre) / worst / len(sizes), people)
+    scaled = bounded(min(centre / worst, 1), spread, effective_people(len(sizes), people), tail)
+    return Estimate(value=centre, low=(scaled.low or 0) * worst, high=(scaled.high or 0) * worst)
 
 
 def share(hits: Flags, people: Indices | None = None, tail: float = TAIL) -> Estimate:
@@ -160,6 +173,19 @@ def holm(p_values: Floats, weights: Floats | None = None) -> Floats:
     corrected = np.empty(len(order))
     corrected[order] = np.maximum.accumulate((p_values / weights)[order] * remaining)
     return corrected.clip(max=1)
+
+
+def bands(amounts: Floats, most: int) -> Floats:
+    """Edges that cut amounts into up to so many bands of about equal size, none of them empty.
+
+    `numpy.searchsorted` then gives an amount's band. Equal amounts stay together.
+    """
+    values, counts = np.unique(amounts, return_counts=True)
+    aims = np.arange(1, most) * len(amounts) / most
+    if len(values) < 2:
+        return values[:0]
+    edges: Floats = values[np.unique(np.abs(counts.cumsum()[:-1, None] - aims).argmin(axis=0))]
+    return edges
 
 
 def numbers_in(column: pd.Series) -> Floats | None:

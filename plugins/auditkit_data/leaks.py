@@ -22,6 +22,10 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
     """`frame` holds the inputs of both splits."""
     subject, splits = context.subject, list(context.subject.splits.values())
     labels = np.concatenate([data.labels for data in splits])
+    outcome, told = "class", "predicts the outcome"
+    if subject.is_regression:
+        labels = np.searchsorted(stats.bands(labels, 2), labels)
+        outcome, told = "amount", "tells the higher amounts from the lower"
     known = [data.people for data in splits if data.people is not None]
     people = np.concatenate(known) if known else None
     common = np.argsort(-np.bincount(labels), stable=True)[:_MOST_CLASSES]
@@ -29,7 +33,7 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
     examine = partial(_strong_columns, context, frame, labels, people)
     found = examine(rows)
     if not found:
-        return Part([SOUGHT, "Not examined: all cases have the same class"])
+        return Part([SOUGHT, f"Not examined: all cases have the same {outcome}"])
     leaking = _leaking(context, found, _SURE_MARGIN, _SURE_MARGIN_IF_ALONE)
     if len(splits) == 2:
         # A column may be filled in for the old cases only, or the new.
@@ -40,10 +44,11 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
     named = [f"“{subject.words.column(name)}”" for name in leaking]
     part = Part([SOUGHT, ", ".join(named) or "None found"])
     label = "AUC of the strongest single input"
+    label += ", for higher against lower amounts" * subject.is_regression
     part.metrics["strongest_input_auc"] = Metric(**found[top].model_dump(), label=label)
     for name, auc in found.items():
         stated = (
-            f"The input “{subject.words.column(name)}” alone predicts the outcome with an AUC of "
+            f"The input “{subject.words.column(name)}” alone {told} with an AUC of "
             f"{wording.estimate(auc)}"
         )
         if name in leaking:

@@ -55,10 +55,12 @@ class Data(Method[DataSettings]):
     name = "data"
     title = "Data"
     question = "Is the data sound enough for the test results to mean what they seem to?"
+    tasks = ("classification", "regression")
     settings = DataSettings
     metrics = (
         "overlap",
         "accuracy_without_overlap",
+        "mae_without_overlap",
         "person_overlap",
         "label_conflicts",
         "strongest_input_auc",
@@ -147,7 +149,11 @@ def _with_groups_and_class(
         for name in subject.test.groups
         if name not in frame
     }
-    more[_CLASS] = pd.Series(np.concatenate([data.labels for data in splits]), dtype="category")
+    labels = pd.Series(np.concatenate([data.labels for data in splits]))
+    if subject.is_regression:
+        more[subject.regression.target] = labels
+    else:
+        more[_CLASS] = labels.astype("category")
     frame = pd.concat([frame, pd.DataFrame(more)], axis=1)
     return frame, {name: subject.words.column(name) for name in frame} | {_CLASS: "true class"}
 

@@ -64,10 +64,15 @@ def copies(context: Context[Any], matches: Matches) -> Part:
         )
     )
     if min(len(rows), len(test) - len(rows)) >= _LEAST_CASES:
-        right = (context.decisions(test) == test.labels)[~copied]
-        accuracy = stats.share(right, None if test.people is None else test.people[~copied])
-        part.metrics["accuracy_without_overlap"] = Metric(
-            **accuracy.model_dump(), label="Accuracy without those cases", sample_size=len(test)
+        people = None if test.people is None else test.people[~copied]
+        if context.subject.is_regression:
+            name, label = "mae", "Mean absolute error"
+            rest = stats.mean_size(np.abs(context.amounts(test) - test.labels)[~copied], people)
+        else:
+            name, label = "accuracy", "Accuracy"
+            rest = stats.share((context.decisions(test) == test.labels)[~copied], people)
+        part.metrics[f"{name}_without_overlap"] = Metric(
+            **rest.model_dump(), label=f"{label} without those cases", sample_size=len(test)
         )
     pairs = [(test.case(row), train.case(source[row])) for row in rows]
     shelves = [
@@ -161,7 +166,7 @@ def conflicts(context: Context[Any], matches: Matches) -> Part:
             caption="Cases in one set have the same input.",
             columns=["Set", "Case", "Label"],
             rows=[
-                [int(number), case, context.subject.class_name(labels[row])]
+                [int(number), case, context.subject.label_name(labels[row])]
                 for number, case, row in zip(sets, cases, rows, strict=True)
             ],
             personal=True,

@@ -25,9 +25,11 @@ def splits_table(subject: Subject, both: pd.DataFrame, identity: Indices) -> Tab
     if subject.kind == "table":
         gaps = [wording.percent(frame.isna().any(axis=1).mean()) for frame in _apart(subject, both)]
         rows.append(["Cases with a missing input", *gaps])
-    classes = len(subject.task.classes)
-    counts = [np.bincount(data.labels, minlength=classes) for data in splits]
-    if classes <= _MOST_CLASSES:
+    classes = len(subject.classes)
+    counts = [np.bincount(data.labels, minlength=classes) for data in splits if classes]
+    if subject.is_regression:
+        rows.append(["Different amounts", *(len(pd.unique(data.labels)) for data in splits)])
+    elif classes <= _MOST_CLASSES:
         rows += [
             [
                 f"Class “{subject.class_name(at)}”",

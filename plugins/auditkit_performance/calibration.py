@@ -17,6 +17,18 @@ _LEAST_SURE_ERROR = 0.02
 _LEAST_GAIN, _LEAST_GAIN_SHARE = 0.02, 0.1
 
 
+def bins(stated: Floats) -> list[Indices]:
+    """Runs of about equal size. Equal predictions stay together."""
+    count = int(np.clip(len(stated) // CASES_A_BIN, 1, MOST_BINS))
+    order = np.argsort(stated, kind="stable")
+    ranked, cuts = stated[order], [0]
+    aims = ranked[np.arange(1, count) * len(order) // count]
+    for cut in np.sort([np.searchsorted(ranked, aims, side) for side in ("left", "right")], None):
+        if min(cut - cuts[-1], len(order) - cut) >= CASES_A_BIN / 2:
+            cuts.append(cut)
+    return np.split(order, cuts[1:])
+
+
 @dataclass(frozen=True, eq=False)
 class Forecasts:
     """A stated probability for each case, and whether the event happened."""
@@ -26,17 +38,7 @@ class Forecasts:
     people: Indices | None
 
     def bins(self) -> list[Indices]:
-        """Runs of about equal size. Equal probabilities stay together."""
-        count = int(np.clip(len(self.stated) // CASES_A_BIN, 1, MOST_BINS))
-        order = np.argsort(self.stated, kind="stable")
-        ranked, cuts = self.stated[order], [0]
-        aims = ranked[np.arange(1, count) * len(order) // count]
-        for cut in np.sort(
-            [np.searchsorted(ranked, aims, side) for side in ("left", "right")], None
-        ):
-            if min(cut - cuts[-1], len(order) - cut) >= CASES_A_BIN / 2:
-                cuts.append(cut)
-        return np.split(order, cuts[1:])
+        return bins(self.stated)
 
     def people_of(self, rows: Indices) -> Indices | None:
         return None if self.people is None else self.people[rows]

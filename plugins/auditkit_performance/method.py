@@ -19,6 +19,7 @@ from auditkit.plugin import (
     Subject,
     Task,
 )
+from auditkit_performance import amounts
 from auditkit_performance.calibration import CASES_A_BIN, Forecasts, miscalibration
 from auditkit_performance.decisions import Decisions
 from auditkit_performance.reproduction import reproduce
@@ -49,7 +50,10 @@ class PerformanceSettings(Settings):
     calibration_tolerance: float = Field(default=0.05, gt=0, lt=1)
     """The average error in the probabilities that is large enough to warn of."""
     reproduction_tolerance: float = Field(default=0.01, ge=0, lt=1)
-    """How far a deployed probability near 0.5 may be from the model's. Less toward 0 and 1."""
+    """How far a deployed probability near 0.5 may be from the model's. Less toward 0 and 1.
+
+    For an amount, it is a share of the amounts' standard deviation.
+    """
 
 
 class Performance(Method[PerformanceSettings]):
@@ -57,11 +61,22 @@ class Performance(Method[PerformanceSettings]):
     title = "Performance"
     question = "How often is the model right, and can its probabilities be taken at face value?"
     settings = PerformanceSettings
-    metrics = tuple(LABELS)
-    findings = ("no_skill", "not_reproduced", "miscalibrated", "one_decision", "stray_predictions")
+    regression_question = "How far off are the model's predictions, and do they lean one way?"
+    tasks = ("classification", "regression")
+    metrics = (*LABELS, *amounts.LABELS)
+    findings = (
+        "no_skill",
+        "not_reproduced",
+        "miscalibrated",
+        "biased",
+        "one_decision",
+        "stray_predictions",
+    )
     uses_train = False
 
     def run(self, context: Context[PerformanceSettings]) -> Result:
+        if context.subject.is_regression:
+            return _run_on_amounts(context)
         subject, test, task = context.subject, context.test, context.subject.task
         probabilities = context.outputs(test).probabilities
         decisions = Decisions(subject, context.decisions(test))
@@ -129,6 +144,25 @@ class Performance(Method[PerformanceSettings]):
         )
 
 
+def _run_on_amounts(context: Context[PerformanceSettings]) -> Result:
+    subject, test = context.subject, context.test
+    result = amounts.assess(subject, context.amounts(test))
+    more: dict[str, object] = {
+        "limits": result.limits + _limits_of_the_setup(subject),
+        "procedure": _intervals(subject),
+    }
+    if test.deployed is not None:
+        tolerance = context.settings.reproduction_tolerance
+        outcome = reproduce(subject, context.outputs(test).predictions, tolerance)
+        share = Metric(
+            **outcome.share.model_dump(), label=LABELS["reproduced"], sample_size=len(test)
+        )
+        more["answer"] = f"{result.answer} {outcome.sentence}"
+        more["metrics"] = result.metrics | {"reproduced": share}
+        more["findings"] = result.findings + outcome.findings
+    return result.model_copy(update=more)
+
+
 def _label(subject: Subject, metric: str) -> str:
     if subject.task.positive is None:
         return LABELS[metric]
@@ -159,11 +193,7 @@ def log_loss(
     """Rare confident errors drive it, so the interval allows for one that the test missed."""
     losses = task.loss(probabilities, labels).clip(min=0)
     typical_doubt = max(1 - float(np.median(probabilities.max(axis=1))), 1e-15)
-    worst, centre = max(losses.max(), -np.log(typical_doubt)), losses.mean()
-    spread = stats.variance((losses - centre) / worst / len(labels), people)
-    size = stats.effective_people(len(labels), people)
-    scaled = stats.bounded(min(centre / worst, 1), spread, size)
-    return Estimate(value=centre, low=(scaled.low or 0) * worst, high=(scaled.high or 0) * worst)
+    return stats.mean_size(losses, people, worst=-np.log(typical_doubt))
 
 
 def _limits(subject: Subject) -> list[str]:
@@ -177,6 +207,11 @@ def _limits(subject: Subject) -> list[str]:
             f"The test cases cover {present:,} of the model's {classes:,} classes, and say "
             "nothing about the others."
         )
+    return limits + _limits_of_the_setup(subject)
+
+
+def _limits_of_the_setup(subject: Subject) -> list[str]:
+    limits = []
     if subject.test.deployed is None:
         limits.append(
             "The model was not compared with the system in service. [data] predictions can name a "
@@ -191,7 +226,7 @@ def _limits(subject: Subject) -> list[str]:
 
 
 def _procedure(subject: Subject, event: str, bins: int) -> dict[str, str]:
-    task, people = subject.task, subject.test.identity.people
+    task = subject.task
     steps = {"Decision": "The likeliest class."}
     if task.positive is not None:
         positive = f"“{subject.class_name(task.positive)}”"
@@ -201,5 +236,10 @@ def _procedure(subject: Subject, event: str, bins: int) -> dict[str, str]:
     if len(task.classes) > 2:
         steps["AUC"] = "Each class against the rest, averaged over the classes with test cases."
     steps["Calibration"] = f"The probability {event}, in {wording.count(bins, 'band')}."
+    return steps | _intervals(subject)
+
+
+def _intervals(subject: Subject) -> dict[str, str]:
+    people = subject.test.identity.people
     unit = f"{wording.count(people, 'person', 'people')}" if people else "the cases"
-    return steps | {"Intervals": f"95%, treating {unit} as independent draws."}
+    return {"Intervals": f"95%, treating {unit} as independent draws."}

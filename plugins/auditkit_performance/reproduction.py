@@ -18,11 +18,14 @@ class Reproduction:
     findings: list[Finding]
 
 
-def reproduce(subject: Subject, probabilities: Floats, tolerance: float) -> Reproduction:
+def reproduce(subject: Subject, predictions: Floats, tolerance: float) -> Reproduction:
     deployed, people = subject.test.deployed, subject.test.people
     assert deployed is not None
-    ours = probabilities[deployed.rows]
-    if deployed.decisions is not None:
+    ours = predictions[deployed.rows]
+    if deployed.amounts is not None:
+        leeway = tolerance * subject.regression.spread + _rounding(deployed.amounts, 0)
+        excess, what = np.abs(ours[:, 0] - deployed.amounts) - leeway, "predictions"
+    elif deployed.decisions is not None:
         margins, cases = subject.task.margins(ours), np.arange(len(ours))
         shortfall = margins.max(axis=1) - margins[cases, deployed.decisions]
         # A case on the very boundary may fall either way on other hardware.
@@ -42,13 +45,14 @@ def reproduce(subject: Subject, probabilities: Floats, tolerance: float) -> Repr
     )
     strays = differing <= _MOST_STRAYS * len(ours)
     worst = np.argsort(-excess, stable=True)[: min(differing, _CASES_NAMED)]
+    further = " and units" if subject.is_regression else ", class order and threshold"
     finding = Finding(
         code="performance.stray_predictions" if strays else "performance.not_reproduced",
         severity="info" if strays else "critical",
         message=sentence,
         action="Look up how these cases were recorded."
         if strays
-        else "Compare the weights, preprocessing, class order and threshold with those in "
+        else f"Compare the weights, preprocessing{further} with those in "
         "service. Until they agree, this dossier may describe another model.",
         cases=[subject.test.case(row) for row in np.sort(deployed.rows[worst])],
     )
@@ -60,12 +64,17 @@ def _leeway(probabilities: Floats, tolerance: float) -> Floats:
     return tolerance * np.maximum(4 * probabilities * (1 - probabilities), 0.1)
 
 
+def _rounding(recorded: Floats, fewest_decimals: int) -> float:
+    """The most that was lost in writing these numbers down."""
+    fitting = (d for d in range(7) if np.abs(recorded - recorded.round(d)).max() < 1e-7)
+    return 0.5 * 10.0 ** -max(next(fitting, 7), fewest_decimals) + 1e-7
+
+
 def _closest_reading(
     subject: Subject, ours: Floats, theirs: Floats, tolerance: float
 ) -> tuple[Floats, str]:
     """The column does not say what it is the probability of, so take the reading that fits best."""
-    decimals = next((d for d in range(1, 7) if np.abs(theirs - theirs.round(d)).max() < 1e-7), 7)
-    rounding = 0.5 * 10.0**-decimals + 1e-7
+    rounding = _rounding(theirs, 1)
     best = int(np.abs(ours - theirs[:, None]).mean(axis=0).argmin())
     decided = ours[np.arange(len(ours)), subject.task.decide(ours)]
     readings = {

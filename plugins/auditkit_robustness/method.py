@@ -1,8 +1,10 @@
 """The `robustness` method."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
 from auditkit import stats, wording
@@ -25,6 +27,7 @@ from auditkit.plugin import (
 from auditkit_robustness.change import Change
 from auditkit_robustness.pictures import picture_changes
 from auditkit_robustness.tables import table_changes
+from auditkit_robustness.terms import FAR, Terms, terms_for
 from auditkit_robustness.texts import text_changes
 from auditkit_robustness.trials import Trials, run_trials
 
@@ -49,7 +52,7 @@ class Outcome:
     flips: Estimate
     surely_above: float
     """The lower end of `flips`, corrected for the number of changes."""
-    accuracy: Estimate
+    quality: Estimate | None
     finding: Finding | None
 
 
@@ -58,7 +61,15 @@ class Robustness(Method[RobustnessSettings]):
     title = "Robustness"
     question = "Do the decisions hold when the input changes a little, as it does in practice?"
     settings = RobustnessSettings
-    metrics = ("flip_rate", *(f"flip_rate.{name}" for name in _NAMES))
+    regression_question = "Do the predictions hold when the input changes a little?"
+    tasks = ("classification", "regression")
+    metrics = (
+        "flip_rate",
+        *(f"flip_rate.{name}" for name in _NAMES),
+        "shift_rate",
+        "shift_rate.noise",
+        "shift_rate.missing",
+    )
     findings = ("fragile",)
 
     def run(self, context: Context[RobustnessSettings]) -> Result:
@@ -75,35 +86,38 @@ class Robustness(Method[RobustnessSettings]):
         judged = [outcome for outcome in outcomes if outcome.change.judged] or outcomes
         worst = max(judged, key=lambda outcome: outcome.flips.value)
         cases = wording.count(len(trials.rows), "test case")
+        terms = terms_for(context.subject)
+        rate = f"{terms.move}_rate"
         metrics = {
-            "flip_rate": Metric(
+            rate: Metric(
                 value=worst.flips.value,
                 low=max(outcome.surely_above for outcome in judged),
                 high=max(outcome.flips.high or 0 for outcome in judged),
-                label="Share of decisions flipped by the worst change",
+                label=f"Share of {terms.answer}s {terms.moved} by the worst change",
                 better="lower",
                 # More test data narrows the interval only if all of it is used.
                 sample_size=len(test) if len(trials.rows) == len(test) else None,
             )
         }
-        metrics |= {f"flip_rate.{o.change.name}": Metric(**o.flips.model_dump()) for o in outcomes}
-        effect = "none flipped a decision, though up to"
+        metrics |= {f"{rate}.{o.change.name}": Metric(**o.flips.model_dump()) for o in outcomes}
+        effect = f"none {terms.moved} a {terms.answer}, though up to"
         if worst.flips.value:
             effect = (
-                f"{worst.change.label.lower()} flipped the most decisions: "
+                f"{worst.change.label.lower()} {terms.moved} the most {terms.answer}s: "
                 f"{wording.percent(worst.flips.value)}, and up to"
             )
         return Result(
             answer=f"Of the small changes made to {cases}, {effect} "
-            f"{wording.percent(metrics['flip_rate'].high or 0)} could flip on new cases.",
+            f"{wording.percent(metrics[rate].high or 0)} could {terms.move} on new cases."
+            f"{terms.definition}",
             metrics=metrics,
             findings=[outcome.finding for outcome in outcomes if outcome.finding],
-            checks=[_control(trials)],
+            checks=[_control(trials, terms)],
             exhibits=_exhibits(context, trials, outcomes),
             limits=[
                 "The changes are random and mild. They show nothing about a deliberate attack, "
                 "or about other faults that occur in service.",
-                "Some cases lie near the boundary of any model, so a few flips are normal.",
+                terms.caveat,
                 *left_out,
             ],
             procedure={"Sample": f"{cases} of {len(test):,}, each changed once in each way."},
@@ -117,10 +131,33 @@ def _share(
     return stats.share(hits, None if people is None else people[rows], tail)
 
 
+def _answers(context: Context[RobustnessSettings], rows: Indices) -> NDArray[Any]:
+    read = context.amounts if context.subject.is_regression else context.decisions
+    return read(context.test)[rows]
+
+
+def _quality(
+    context: Context[RobustnessSettings], answers: NDArray[Any], rows: Indices
+) -> Estimate | None:
+    """Accuracy, or the mean absolute error, which has no value if an answer is lacking."""
+    recorded, people = context.test.labels[rows], context.test.people
+    if not context.subject.is_regression:
+        return _share(context, answers == recorded, rows)
+    if np.isnan(answers).any():
+        return None
+    return stats.mean_size(np.abs(answers - recorded), None if people is None else people[rows])
+
+
 def _outcome(context: Context[RobustnessSettings], trials: Trials, change: Change) -> Outcome:
     subject, test, rows = context.subject, context.test, trials.rows
-    before, after = context.decisions(test)[rows], trials.decisions[change.name]
-    flipped, tail = before != after, stats.TAIL / len(trials.decisions)
+    before, after = _answers(context, rows), trials.decisions[change.name]
+    terms, tail = terms_for(subject), stats.TAIL / len(trials.decisions)
+    if subject.is_regression:
+        severity = np.nan_to_num(np.abs(after - before), nan=np.inf)
+        flipped = severity > FAR * subject.regression.spread
+    else:
+        severity = subject.task.confidence(context.outputs(test).probabilities[rows])
+        flipped = before != after
 
     def is_many(among: stats.Flags, limit: float) -> bool:
         if not among.any():
@@ -131,8 +168,8 @@ def _outcome(context: Context[RobustnessSettings], trials: Trials, change: Chang
     flips, everyone = _share(context, flipped, rows), np.ones(len(rows), bool)
     tolerance, effect = context.settings.tolerance, None
     if is_many(everyone, tolerance):
-        effect = f"{wording.percent(flips.value)} of the decisions"
-    elif len(subject.task.classes) == 2:
+        effect = f"{wording.percent(flips.value)} of the {terms.answer}s"
+    elif len(subject.classes) == 2:
         # Every one of the rarer decisions could flip and leave the overall share small.
         rarer = np.bincount(before, minlength=2).argmin()
         if is_many(before == rarer, max(_MOST_OF_A_RARE_DECISION, tolerance)):
@@ -140,28 +177,28 @@ def _outcome(context: Context[RobustnessSettings], trials: Trials, change: Chang
             effect = f"{lost} of the decisions for “{subject.class_name(rarer)}”"
     finding = None
     if effect and change.judged:
-        confidence = subject.task.confidence(context.outputs(test).probabilities[rows[flipped]])
-        surest = np.sort(rows[flipped][np.argsort(-confidence, stable=True)[:_CASES_NAMED]])
+        surest = np.sort(rows[flipped][np.argsort(-severity[flipped], stable=True)[:_CASES_NAMED]])
         finding = Finding(
             code="robustness.fragile",
             severity="warning",
-            message=f"A small change to the input ({change.label.lower()}) flips {effect}.",
+            message=f"A small change to the input ({change.label.lower()}) {terms.move}s "
+            f"{effect}.{terms.definition}",
             action="Check whether this change can occur in service. If so, train on such cases, "
             "or screen them out before they reach the model.",
             cases=[test.case(row) for row in surest],
             about=[change.name],
         )
     sure = _share(context, flipped, rows, tail).low or 0
-    return Outcome(change, flips, sure, _share(context, after == test.labels[rows], rows), finding)
+    return Outcome(change, flips, sure, _quality(context, after, rows), finding)
 
 
-def _control(trials: Trials) -> Check:
+def _control(trials: Trials, terms: Terms) -> Check:
     return Check(
         name="unchanged_cases",
         passed=trials.control_error <= _MOST_CONTROL_ERROR,
         message=f"For {wording.count(trials.control_cases, 'case')} sent through again unchanged, "
-        f"the probabilities moved by up to {trials.control_error:.3f}. Above "
-        f"{_MOST_CONTROL_ERROR}, a flip could not be put down to a change.",
+        f"the {terms.outputs} moved by up to {trials.control_error:.3f}{terms.output_unit}. Above "
+        f"{_MOST_CONTROL_ERROR}, a {terms.move} could not be put down to a change.",
         value=round(trials.control_error, 6),
         limit=_MOST_CONTROL_ERROR,
     )
@@ -170,20 +207,20 @@ def _control(trials: Trials) -> Check:
 def _exhibits(
     context: Context[RobustnessSettings], trials: Trials, outcomes: list[Outcome]
 ) -> list[Exhibit]:
-    right = (context.decisions(context.test) == context.test.labels)[trials.rows]
+    terms, unchanged = terms_for(context.subject), _answers(context, trials.rows)
     return [
         Bars(
-            title="Decisions that flip",
-            caption="The share of the sampled cases whose decision changed, with its 95% interval.",
-            axis="Share of decisions",
+            title=f"{terms.answer.capitalize()}s that {terms.move}",
+            caption=f"The share of the sampled cases whose {terms.counted}, with its 95% interval.",
+            axis=f"Share of {terms.answer}s",
             bars=[Bar(label=o.change.label, **o.flips.model_dump()) for o in outcomes],
         ),
         Table(
-            title="The changes, and accuracy on the sample under each",
-            columns=["Change", "What was done", "Accuracy"],
+            title=f"The changes, and {terms.quality} on the sample under each",
+            columns=["Change", "What was done", terms.quality.capitalize()],
             rows=[
-                ["None", "", _share(context, right, trials.rows)],
-                *([o.change.label, o.change.description, o.accuracy] for o in outcomes),
+                ["None", "", _quality(context, unchanged, trials.rows)],
+                *([o.change.label, o.change.description, o.quality] for o in outcomes),
             ],
         ),
     ]

@@ -110,7 +110,7 @@ def _accepting_gaps(
         try:
             with warnings.catch_warnings(action="ignore"):
                 blanked = _without(sample, dict.fromkeys(some, np.arange(len(sample)) == 0))
-                return bool(np.isfinite(model.probabilities(blanked)).all())
+                return bool(np.isfinite(model.predictions(blanked)).all())
         except Exception:  # a model may refuse in any way that it likes, and refusing is safe
             return False
 

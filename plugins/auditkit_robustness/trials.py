@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from auditkit.plugin import Batch, Context, Floats, Indices, Network, Subject, batches
 from auditkit_robustness.change import Change
@@ -24,11 +25,14 @@ _CONTROLS = 8
 @dataclass(frozen=True, eq=False)
 class Trials:
     rows: Indices
-    decisions: dict[str, Indices]
-    """Under each change, by its name."""
+    decisions: dict[str, NDArray[Any]]
+    """Classes or amounts under each change, by its name. No answer is −1 or NaN."""
     control_cases: int
     control_error: float
-    """How far the probabilities moved for cases that took the same route unchanged."""
+    """How far the predictions moved for cases that took the same route unchanged.
+
+    For amounts, as a share of their standard deviation.
+    """
 
 
 def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
@@ -40,19 +44,23 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     parts = context.map(partial(_trial, context, changes), batches(rows, size), "Changing cases")
     decisions = dict(zip([c.name for c in changes], np.concatenate(parts, axis=1), strict=True))
     controls = order[:_CONTROLS]
-    again = _probabilities(subject, _seen(subject, controls))
-    error = np.abs(again - context.outputs(test).probabilities[controls]).max()
+    again = _predictions(subject, _seen(subject, controls))
+    error = np.abs(again - context.outputs(test).predictions[controls]).max()
+    error /= subject.regression.spread if subject.is_regression else 1
     return Trials(rows, decisions, len(controls), float(error))
 
 
-def _trial(context: Context[Any], changes: list[Change], rows: Indices) -> Indices:
+def _trial(context: Context[Any], changes: list[Change], rows: Indices) -> NDArray[Any]:
     subject, decisions = context.subject, []
     batch = _seen(subject, rows)
     for change in changes:
         changed = change.apply(batch, context.rng(f"{change.name}/{rows[0]}"))
-        probabilities = _probabilities(subject, changed)
-        answered = np.isfinite(probabilities).all(axis=1)
-        decisions.append(np.where(answered, subject.task.decide(probabilities), -1))
+        predictions = _predictions(subject, changed)
+        answered = np.isfinite(predictions).all(axis=1)
+        if subject.is_regression:
+            decisions.append(np.where(answered, predictions[:, 0], np.nan))
+        else:
+            decisions.append(np.where(answered, subject.task.decide(predictions), -1))
     return np.array(decisions)
 
 
@@ -63,10 +71,10 @@ def _seen(subject: Subject, rows: Indices) -> Batch:
     return network.view(batch) if network else batch
 
 
-def _probabilities(subject: Subject, batch: Batch) -> Floats:
+def _predictions(subject: Subject, batch: Batch) -> Floats:
     network = subject.model.network if subject.kind == "image" else None
     if network is None:
-        return subject.model.probabilities(batch)
+        return subject.model.predictions(batch)
     with torch.no_grad():
         return network.forward(network.encode_view(batch)).double().softmax(1).cpu().numpy()
 

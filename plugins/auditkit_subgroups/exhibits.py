@@ -24,11 +24,15 @@ def error_bars(groupings: Sequence[Grouping], errors: Measure, min_people: int) 
         if len(grouping.groups) > 1 and (rate := errors.within(rows))
     ]
     caption = "The share of each group's test cases that the model decides wrongly."
+    if not errors.is_rate:
+        caption = "How far the model's predictions are from the recorded amounts in each group."
     if len(bars) > _MOST_BARS:
-        caption += f" Of {len(bars)} groups, these have the most surely high rates."
+        noun = "rates" if errors.is_rate else "errors"
+        caption += f" Of {len(bars)} groups, these have the most surely high {noun}."
         kept = sorted(range(len(bars)), key=lambda at: -(bars[at].low or 0))[:_MOST_BARS]
         bars = [bars[at] for at in sorted(kept)]
-    return Bars(title="Error rate by group", caption=caption, axis="Error rate", bars=bars)
+    axis = f"{errors.label} ({errors.unit})" if errors.unit else errors.label
+    return Bars(title=f"{errors.label} by group", caption=caption, axis=axis, bars=bars)
 
 
 def group_tables(
@@ -70,6 +74,9 @@ def group_tables(
 def _topics(subject: Subject) -> dict[str, tuple[str, list[str]]]:
     """Three intervals are as many as fit across a page."""
     small = f"A rate over fewer than {LEAST_PEOPLE_SHOWN} people is left out."
+    if subject.is_regression:
+        caption = f"In {subject.unit}. Above zero in the last figure, the model predicts too much."
+        return {"Errors": (caption, ["recorded", "mean_error", "bias"])}
     if subject.task.positive is None:
         caption = (
             "Stated less actual: the model's mean confidence less the share that it gets right."

@@ -12,11 +12,19 @@ from auditkit_subgroups.groups import RARE, Group, Grouping
 from auditkit_subgroups.measures import Measure
 
 LEVEL = 0.05
-TESTED = ("error_rate", "false_negative_rate", "false_positive_rate", "calibration")
+TESTED = (
+    "error_rate",
+    "false_negative_rate",
+    "false_positive_rate",
+    "calibration",
+    "mean_error",
+    "bias",
+)
 # The plainest question, the error rate of a whole group, gets most of the 5%. Adding columns or
 # measures then costs it little power.
 _MAIN_SHARE = 0.75
 _LEAST_DIFFERENCE, _LARGE_DIFFERENCE, _LEAST_BIAS = 0.02, 0.1, 0.05
+_LEAST_SHARE_OF_THE_SPREAD = 0.1
 _SHUFFLES, _MOST_ALARMS = 40, 8
 
 
@@ -31,12 +39,15 @@ class Comparison:
 
     @property
     def is_main(self) -> bool:
-        return self.measure.name == "error_rate" and len(self.grouping.columns) == 1
+        return self.measure.is_main and len(self.grouping.columns) == 1
 
     def matters(self, ratio: float) -> bool:
         if not self.measure.is_rate:
-            apart = min(abs(self.own), abs(self.own - self.rest))
-            return apart >= _LEAST_BIAS and abs(self.own) > abs(self.rest)
+            apart, spread = min(abs(self.own), abs(self.own - self.rest)), self.measure.spread
+            least = _LEAST_BIAS if spread is None else _LEAST_SHARE_OF_THE_SPREAD * spread
+            if self.measure.is_main:
+                return apart >= least / 2 and self.own >= ratio * self.rest
+            return apart >= least and abs(self.own) > abs(self.rest)
         difference = self.own - self.rest
         in_proportion = difference >= _LEAST_DIFFERENCE and self.own >= ratio * self.rest
         return in_proportion or difference >= _LARGE_DIFFERENCE
@@ -47,6 +58,17 @@ class Comparison:
             return (
                 f"{who} the {self.measure.label.lower()} is {_roughly(self.own)}, against "
                 f"{_roughly(self.rest)} for everyone else"
+            )
+        if self.measure.spread is not None:
+            own, rest = (wording.number(float(f"{abs(v):.2g}"), 2) for v in (self.own, self.rest))
+            if self.measure.is_main:
+                return (
+                    f"{who} the model is off by about {own} {self.measure.unit} on average, "
+                    f"against {rest} for everyone else"
+                )
+            return (
+                f"{who} the predictions are about {own} {self.measure.unit} too "
+                f"{'high' if self.own > 0 else 'low'} on average, unlike those for everyone else"
             )
         return (
             f"{who} the stated probabilities are {100 * abs(self.own):.0f} percentage points too "
@@ -99,7 +121,7 @@ def gap_findings(gaps: Sequence[Comparison]) -> list[Finding]:
             by_columns.setdefault(gap.grouping.columns, []).append(gap)
     findings = []
     for columns, found in by_columns.items():
-        found.sort(key=lambda gap: (gap.measure.name != "error_rate", -abs(gap.own - gap.rest)))
+        found.sort(key=lambda gap: (not gap.measure.is_main, -abs(gap.own - gap.rest)))
         more = f" ({wording.count(len(found) - 1, 'more gap')} in the tables)" if found[1:] else ""
         findings.append(
             Finding(
@@ -118,7 +140,7 @@ def selection_findings(
     subject: Subject, groupings: Sequence[Grouping], found: Mapping[str, Measure], min_people: int
 ) -> list[Finding]:
     """Information only: any accurate model selects unevenly where the outcomes are uneven."""
-    if subject.task.positive is None:
+    if subject.is_regression or subject.task.positive is None:
         return []
     every = [c for g in groupings for c in compare(g, [found["selection_rate"]], min_people)]
     sure = [c for c in supported(every) if c.own - c.rest >= 0.05]
@@ -152,10 +174,11 @@ def shuffle_check(
         donor = rng.permutation(first)[person]
         shuffled = [Grouping(g.columns, g.groups, g.codes[donor], g.people) for g in groupings]
         alarms += bool(supported([c for g in shuffled for c in compare(g, [errors], min_people)]))
+    tested = "error rates" if errors.is_rate else "errors"
     return Check(
         name="shuffled_groups",
         passed=alarms <= _MOST_ALARMS,
-        message=f"With the groups dealt out at random, the test of error rates raised an alarm in "
+        message=f"With the groups dealt out at random, the test of {tested} raised an alarm in "
         f"{alarms} of {_SHUFFLES} trials; up to 2 are expected, and {_MOST_ALARMS} allowed.",
         value=alarms,
         limit=_MOST_ALARMS,

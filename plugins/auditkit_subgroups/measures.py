@@ -30,10 +30,18 @@ class Measure:
     values: Floats | stats.Flags
     counted: stats.Flags
     people: Indices | None
+    spread: float | None = None
+    """For amounts: the yardstick for a gap."""
+    unit: str = ""
 
     @property
     def is_rate(self) -> bool:
         return bool(self.values.dtype == bool)
+
+    @property
+    def is_main(self) -> bool:
+        """Whether it answers the plainest question: how wrong is the model here?"""
+        return self.name in ("error_rate", "mean_error")
 
     def within(self, rows: Indices, tail: float = stats.TAIL) -> Estimate | None:
         rows = rows[self.counted[rows]]
@@ -42,6 +50,9 @@ class Measure:
             return None
         if self.is_rate:
             return stats.share(self.values[rows].astype(bool), people, tail)
+        if self.spread is not None:
+            mean = stats.mean_size if self.is_main else stats.mean
+            return mean(self.values[rows].astype(float), people, tail)
         # A difference of two probabilities lies between -1 and 1.
         halved = (self.values[rows] + 1.0) / 2
         spread = stats.variance((halved - halved.mean()) / len(rows), people)
@@ -116,6 +127,20 @@ def measures(subject: Subject, probabilities: Floats) -> dict[str, Measure]:
     return {name: Measure(name, *parts, test.people) for name, parts in found.items()}
 
 
+def amount_measures(subject: Subject, predicted: Floats) -> dict[str, Measure]:
+    test, spread = subject.test, subject.regression.spread
+    found = {
+        "mean_error": ("Mean absolute error", np.abs(predicted - test.labels)),
+        "recorded": ("Mean recorded", test.labels),
+        "bias": ("Predicted less recorded", predicted - test.labels),
+    }
+    everyone = np.ones(len(test), bool)
+    return {
+        name: Measure(name, *parts, everyone, test.people, spread, subject.unit)
+        for name, parts in found.items()
+    }
+
+
 def widest_gap(measure: Measure, members: list[Indices], ratio: bool = False) -> Estimate | None:
     """The highest rate less the lowest; or, as a `ratio`, the lowest over the highest.
 
@@ -139,4 +164,4 @@ def widest_gap(measure: Measure, members: list[Indices], ratio: bool = False) ->
     if ratio:
         middle, lower, upper = np.exp([-gaps.max(), -most, -least]).round(10)
         return Estimate(value=middle, low=lower, high=upper)
-    return Estimate(value=gaps.max(), low=least, high=min(most, 1))
+    return Estimate(value=gaps.max(), low=least, high=min(most, 1) if measure.is_rate else most)

@@ -22,7 +22,7 @@ from auditkit.plugin import (
 )
 from auditkit_subgroups import exhibits, gaps
 from auditkit_subgroups.groups import LEAST_PEOPLE_SHOWN, Grouping, by_column, intersections
-from auditkit_subgroups.measures import Measure, measures, widest_gap
+from auditkit_subgroups.measures import Measure, amount_measures, measures, widest_gap
 from auditkit_subgroups.proxies import Proxy, find_proxies, proxy_findings
 
 LABELS = {
@@ -31,6 +31,8 @@ LABELS = {
     "false_positive_rate_gap": "Widest gap in false positive rate",
     "selection_rate_gap": "Widest gap in selection rate",
     "selection_rate_ratio": "Lowest selection rate over the highest",
+    "mean_error_gap": "Widest gap in mean absolute error",
+    "bias_gap": "Widest gap in predicted less recorded",
 }
 
 
@@ -49,6 +51,7 @@ class Subgroups(Method[SubgroupSettings]):
     name = "subgroups"
     title = "Groups"
     question = "Does the model serve some groups worse, and does any input stand in for a group?"
+    tasks = ("classification", "regression")
     settings = SubgroupSettings
     metrics = (*LABELS, *(f"{name}.*" for name in LABELS), "proxy_auc")
     findings = ("gap", "proxy", "direct_input", "selection_differs")
@@ -72,7 +75,11 @@ class Subgroups(Method[SubgroupSettings]):
         least = settings.min_people
         whole = [by_column(subject, c, settings.bands.get(c)) for c in dict.fromkeys(test.groups)]
         groupings = whole + (intersections(whole, test.people) if settings.intersections else [])
-        found = measures(subject, context.outputs(test).probabilities)
+        if subject.is_regression:
+            found = amount_measures(subject, context.amounts(test))
+        else:
+            found = measures(subject, context.outputs(test).probabilities)
+        [errors] = [measure for measure in found.values() if measure.is_main]
         tested = [found[name] for name in gaps.TESTED if name in found]
         compare = partial(gaps.compare, measures=tested, min_people=least)
         comparisons = [c for part in context.map(compare, groupings, "Comparing") for c in part]
@@ -85,7 +92,7 @@ class Subgroups(Method[SubgroupSettings]):
         proxies = [p for g in whole for p in find_proxies(context, g, gaps.judged(g, least))]
         stand_ins = [proxy for proxy in proxies if proxy.reaches(settings.proxy_auc)]
 
-        shown: list[Exhibit] = [exhibits.error_bars(whole, found["error_rate"], least)]
+        shown: list[Exhibit] = [exhibits.error_bars(whole, errors, least)]
         for number, grouping in enumerate([g for g in groupings if len(g.groups) > 1], 1):
             shown += exhibits.group_tables(subject, grouping, found, worse, least, number)
         shown += [exhibits.proxy_table(subject, proxies)] if proxies else []
@@ -98,7 +105,7 @@ class Subgroups(Method[SubgroupSettings]):
                 *proxy_findings(subject, stand_ins),
                 *gaps.selection_findings(subject, whole, found, least),
             ],
-            checks=[gaps.shuffle_check(whole, found["error_rate"], least, context.rng("shuffle"))],
+            checks=[gaps.shuffle_check(whole, errors, least, context.rng("shuffle"))],
             exhibits=shown,
             limits=_limits(subject, whole, least),
             procedure={
@@ -115,9 +122,10 @@ def _answer(
 ) -> str:
     compared = wording.count(len({c.group for c in comparisons}), "group")
     failing = len({gap.group for gap in worse})
+    leaning = "calibration" if comparisons[0].measure.spread is None else "bias"
     answer = (
         f"Of the {compared} compared, {failing or 'none'} {'fare' if failing > 1 else 'fares'} "
-        "clearly and materially worse than everyone else in errors or calibration."
+        f"clearly and materially worse than everyone else in errors or {leaning}."
     )
     if proxies is None:
         return answer

@@ -55,9 +55,7 @@ def predictions(subject):
     return subject.model.outputs(subject.test.inputs.take(np.arange(len(TEST)))).amounts
 
 
-@pytest.mark.parametrize(
-    "model", [*ADDING_TREES, *LINKED_TREES, *OTHERS], ids=lambda m: str(m)[:24]
-)
+@pytest.mark.parametrize("model", [*ADDING_TREES, *LINKED_TREES, *OTHERS], ids=lambda m: str(m)[:9])
 def test_a_regressor_gives_its_own_predictions(model):
     subject = audit(model.fit(X, TRAIN.y)).subject
     np.testing.assert_allclose(predictions(subject), model.predict(NEW), rtol=1e-6)
