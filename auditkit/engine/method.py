@@ -54,6 +54,8 @@ class Method(ABC, Generic[SettingsType]):
     question: ClassVar[str]
     family: ClassVar[str | None] = None
     """Set by explanation methods. The verdict counts the families with reliable evidence."""
+    position: ClassVar[int] = 100
+    """Chapters are printed from the lowest up. The built-in methods lie between 10 and 90."""
     settings: ClassVar[type[Settings]] = Settings
     metrics: ClassVar[Collection[str]] = ()
     """The names of its metrics, which may hold ``*``. Rules are checked against them up front."""

@@ -36,8 +36,7 @@ def make_plan(config: Config, registry: Registry) -> Plan:
                 f"no method {name!r} is installed; {suggestion(name, registry.methods)}"
             )
     candidates = [name for name in registry.methods if registry.runs_unasked(name) or name in named]
-    # Methods that measure come before those that explain.
-    candidates.sort(key=lambda name: registry.methods[name].family is not None)
+    candidates.sort(key=lambda name: registry.methods[name].position)
     chosen = [name for name in candidates if name not in skip and (only is None or name in only)]
     settings = {
         name: parse(

@@ -1,5 +1,7 @@
 """The `cases` method: retrieve precedents for the test cases, and compare them with the model."""
 
+from typing import Any
+
 import numpy as np
 
 from auditkit import stats, wording
@@ -15,7 +17,7 @@ from auditkit.plugin import (
     NotApplicable,
     Result,
 )
-from auditkit_cases import library
+from auditkit_cases import amounts, library
 from auditkit_cases.casebase import CaseBase, Found, build_case_base, retrieve, reuse
 from auditkit_cases.exhibits import accuracy_by_backing, contradictions
 from auditkit_cases.explanation import Presenter, explain_case
@@ -28,10 +30,14 @@ _CONTRADICTIONS_LISTED = 100
 
 class Cases(Method[CaseSettings]):
     name = "cases"
+    position = 60
     title = "Precedents"
     question = "Does the model decide cases as the most similar past cases turned out?"
+    regression_question = "Does the model predict what the most similar past cases came to?"
+    tasks = ("classification", "regression")
     family = "cases"
     settings = CaseSettings
+    findings = ("contradicts_precedent",)
     metrics = (
         "agreement",
         "chance_agreement",
@@ -40,6 +46,7 @@ class Cases(Method[CaseSettings]):
         "contradicted_share",
         "reviewed_cases",
         "revised_outcomes",
+        *amounts.METRICS,
     )
 
     def validate(self, context: Context[CaseSettings]) -> None:
@@ -55,13 +62,21 @@ class Cases(Method[CaseSettings]):
         if not (served := found.exists[:, 0]).any():
             raise NotApplicable("No test case has a precedent but itself and its own person.")
         rows, found = sampled[served], Found(found.positions[served], found.distances[served])
+        counts = found.exists.sum(axis=1)
+        enough = counts >= min(settings.precedents, _LEAST_PRECEDENTS_TO_CONTRADICT)
+        shared: dict[str, Any] = {
+            "checks": [_check_view(context, base, found, context.outputs(test).predictions[rows])],
+            "limits": _limits(context, base, len(sampled)),
+            "procedure": _procedure(context, base, len(sampled), len(rows)),
+        }
+        if context.subject.is_regression:
+            return amounts.compare_amounts(context, rows, found, enough).model_copy(update=shared)
         people = None if test.people is None else test.people[rows]
         probabilities = context.outputs(test).probabilities[rows]
         decisions, reused = context.subject.task.decide(probabilities), reuse(context, found)
-        outcomes, counts = base.outcomes[found.positions], found.exists.sum(axis=1)
+        outcomes = base.outcomes[found.positions]
         backing = (found.exists & (outcomes == decisions[:, None])).sum(axis=1)
         unanimous = (~found.exists | (outcomes == outcomes[:, :1])).all(axis=1)
-        enough = counts >= min(settings.precedents, _LEAST_PRECEDENTS_TO_CONTRADICT)
         contradicted = unanimous & enough & (backing == 0)
         right = decisions == test.labels[rows]
 
@@ -97,28 +112,32 @@ class Cases(Method[CaseSettings]):
             answer=_answer(context, base, metrics, len(rows)),
             metrics=metrics,
             findings=findings,
-            checks=[_check_view(context, base, found, probabilities)],
             exhibits=exhibits,
             pictures=shown.pictures,
-            limits=_limits(context, base, len(sampled)),
-            procedure=_procedure(context, base, len(sampled), len(rows)),
             inputs={"case library": base.rulings.digest} if base.rulings.digest else {},
+            **shared,
         )
 
     def explain(self, context: Context[CaseSettings], case: str, versus: int) -> Explanation:
         return explain_case(context, case, versus)
 
+    def explain_amount(self, context: Context[CaseSettings], case: str) -> Explanation:
+        return amounts.explain_amount(context, case)
+
 
 def _check_view(
-    context: Context[CaseSettings], base: CaseBase, found: Found, probabilities: Floats
+    context: Context[CaseSettings], base: CaseBase, found: Found, predictions: Floats
 ) -> Check:
     """Labels play no part in this, so neither a hard task nor a poor model can fail it."""
-    theirs = base.collect(found.positions, lambda d, rows: context.outputs(d).probabilities[rows])
+    theirs = base.collect(found.positions, lambda d, rows: context.outputs(d).predictions[rows])
     theirs = (theirs * found.exists[..., None]).sum(axis=1) / found.exists.sum(axis=1)[:, None]
-    if np.ptp(np.vstack([probabilities, theirs]), axis=0).max() < 1e-9:
-        message = "The model gives the test cases and their precedents all the same probabilities."
+    outputs, size = "probabilities", 1.0
+    if context.subject.is_regression:
+        outputs, size = "predictions", context.subject.regression.spread
+    if np.ptp(np.vstack([predictions, theirs]), axis=0).max() < 1e-9 * size:
+        message = f"The model gives the test cases and their precedents all the same {outputs}."
         return Check(name="alike_to_the_model", passed=True, message=message)
-    own, theirs = (side - side.mean(axis=0) for side in (probabilities, theirs))
+    own, theirs = (side - side.mean(axis=0) for side in (predictions, theirs))
     scale = np.linalg.norm(own) * np.linalg.norm(theirs)
     correlation = float((own * theirs).sum() / scale) if scale else 0.0
     limit = max(_LEAST_CORRELATION, 2 / len(own) ** 0.5)
@@ -127,7 +146,7 @@ def _check_view(
         passed=correlation >= limit,
         value=correlation,
         limit=limit,
-        message="Precedents must be alike in the model's eyes. Its probabilities for a case and "
+        message=f"Precedents must be alike in the model's eyes. Its {outputs} for a case and "
         f"for that case's precedents correlate at {wording.number(correlation, 2)}, where random "
         f"precedents would give 0. At least {wording.number(limit, 2)} is required"
         + (", which takes more test cases." if limit >= 1 else "."),
@@ -178,6 +197,8 @@ def _limits(context: Context[CaseSettings], base: CaseBase, sampled: int) -> lis
         "A precedent is a case that the model sees as similar. The model does not consult it.",
         "Agreement is no sign of a sound model: past outcomes can be wrong or unfair.",
     ]
+    if context.subject.is_regression and context.subject.train is None:
+        limits.append("No training data was given, so the precedents are other test cases.")
     if context.test.people is None:
         limits.append(
             "No column says whose case is whose, so a precedent may be the same person's."
@@ -201,6 +222,7 @@ def _procedure(
         return f"All {whole}" if used >= len(data) else f"A random {used:,} of {whole}"
 
     unserved = f"; {sampled - served:,} had no precedent and are left out" * (served < sampled)
+    nearest = context.settings.precedents
     copies = ", one with equal inputs" if base.marks.by_content else ""
     return {
         "Compared by": base.view.description,
@@ -208,6 +230,7 @@ def _procedure(
         "Searched": part(context.settings.most_cases, base.datasets[0])
         + (", and every reviewed case" if base.rulings.by_case else ""),
         "Never a precedent": f"The case itself{copies}, or one with the same id or person",
-        "Reuse": f"A vote of the nearest {context.settings.precedents}, under the model's own "
-        "decision rule",
+        "Reuse": f"The mean amount of the nearest {nearest}"
+        if context.subject.is_regression
+        else f"A vote of the nearest {nearest}, under the model's own decision rule",
     }

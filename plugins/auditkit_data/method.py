@@ -53,6 +53,7 @@ class DataSettings(Settings):
 
 class Data(Method[DataSettings]):
     name = "data"
+    position = 25
     title = "Data"
     question = "Is the data sound enough for the test results to mean what they seem to?"
     tasks = ("classification", "regression")

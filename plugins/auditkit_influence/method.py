@@ -29,6 +29,7 @@ _UNCHECKED = "The scores are not checked against retraining."
 
 class Influence(Method[InfluenceSettings]):
     name = "influence"
+    position = 70
     title = "Influential training cases"
     question = "Which training cases shaped the model's decisions, and which labels look wrong?"
     family = "influence"

@@ -8,8 +8,10 @@ from auditkit_lime.tables import RowSolver
 
 class Lime(AttributionMethod):
     name = "lime"
+    position = 45
     title = "Local approximations (LIME)"
     question = "Near each decision, what does a simple imitation of the model lean on?"
+    regression_question = "Near each case, what does a simple imitation of the model lean on?"
     metrics = ("fit", "stability", "importance.*", "forbidden.*")
     fitter = SurrogateFitter()
     limits = [

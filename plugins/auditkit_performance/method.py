@@ -58,6 +58,7 @@ class PerformanceSettings(Settings):
 
 class Performance(Method[PerformanceSettings]):
     name = "performance"
+    position = 10
     title = "Performance"
     question = "How often is the model right, and can its probabilities be taken at face value?"
     settings = PerformanceSettings

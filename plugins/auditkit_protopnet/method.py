@@ -46,12 +46,13 @@ _LIMITS = [
 class ProtoPNetSettings(Settings):
     cases: int = Field(default=32, ge=8)
     """The test pictures on which boxes and stability are tested."""
-    shown: PositiveInt = 25
+    shown: PositiveInt = 20
     """The prototypes in the gallery, besides weak ones."""
 
 
 class ProtoPNetAudit(Method[ProtoPNetSettings]):
     name = "protopnet"
+    position = 55
     title = "This looks like that"
     question = "Which pieces of training pictures does the model decide by, and are they sound?"
     family = "protopnet"
@@ -200,9 +201,10 @@ def _box_check(trials: Trials) -> Check:
 def _condition_bars(survey: Survey) -> Bars:
     counts = {"No fault found": ~survey.weak}
     counts |= {fault.capitalize(): flags for fault, flags in survey.faults.items()}
+    meanings = [f"{fault.capitalize()}: {text}." for fault, text in FAULTS.items()]
     return Bars(
         title="The state of the prototypes",
-        caption=" ".join(f"{fault.capitalize()}: {text}." for fault, text in FAULTS.items()),
+        caption=" ".join([*meanings, "Support is all that counts for the class decided on."]),
         axis="Prototypes",
         bars=[Bar(label=label, value=flags.sum()) for label, flags in counts.items()],
     )

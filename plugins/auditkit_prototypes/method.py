@@ -1,6 +1,9 @@
 """The `prototypes` method: its metrics, finding and wording."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from auditkit import stats, wording
 from auditkit.plugin import (
@@ -20,6 +23,7 @@ from auditkit.plugin import (
     Shelf,
 )
 from auditkit_prototypes.accuracy import measure_accuracy
+from auditkit_prototypes.bands import in_bands
 from auditkit_prototypes.coverage import Errors, compare_errors, place_test_cases
 from auditkit_prototypes.galleries import explain_case, full_list, galleries
 from auditkit_prototypes.settings import PrototypeSettings
@@ -33,10 +37,14 @@ _USABLE_SIMILARITY = (1e-4, 0.999)
 
 class Prototypes(Method[PrototypeSettings]):
     name = "prototypes"
+    position = 65
     title = "Prototypes and criticisms"
     question = "Which cases are typical of each class, and which do those typical cases miss?"
+    regression_question = "Which cases are typical of low and high amounts, and which are not?"
+    tasks = ("classification", "regression")
     family = "prototypes"
     settings = PrototypeSettings
+    findings = ("uncovered",)
     metrics = (
         "prototypes",
         "criticisms",
@@ -51,11 +59,21 @@ class Prototypes(Method[PrototypeSettings]):
     )
 
     def run(self, context: Context[PrototypeSettings]) -> Result:
+        banding, unit = [], None
+        wrong: NDArray[Any]
+        if context.subject.is_regression:
+            wrong = np.abs(context.amounts(context.test) - context.test.labels)
+            unit, context = context.subject.unit, context.shared(in_bands).context
+            banding = [
+                f"The amounts were cut into {len(context.subject.classes)} bands, which serve as "
+                "the classes here."
+            ]
+        else:
+            wrong = context.decisions(context.test) != context.test.labels
         subject, test = context.subject, context.test
-        summary = context.shared(summarise)
+        summary, error = context.shared(summarise), "Mean error" if unit else "Error rate"
         accuracy = measure_accuracy(context, summary)
         distances, criticised = place_test_cases(context, summary)
-        wrong = context.decisions(test) != test.labels
         errors = compare_errors(wrong, criticised, test.labels, test.people)
         is_uncovered = distances > summary.reach
         farthest = np.argsort(-distances, kind="stable")[: is_uncovered.sum()]
@@ -90,14 +108,14 @@ class Prototypes(Method[PrototypeSettings]):
         if errors is not None:
             metrics |= {
                 "error_near_criticisms": metric(
-                    errors.near_criticisms, "Error rate near criticisms"
+                    errors.near_criticisms, f"{error} near criticisms"
                 ),
                 "error_near_prototypes": metric(
-                    errors.near_prototypes, "Error rate elsewhere in the same classes"
+                    errors.near_prototypes, f"{error} elsewhere in the same classes"
                 ),
                 "error_gap": metric(errors.gap),
             }
-            exhibits.append(_error_bars(errors))
+            exhibits.append(_error_bars(errors, unit))
         exhibits += galleries(subject, summary)
         findings = []
         if is_uncovered.mean() >= _UNCOVERED_WORTH_NOTING:
@@ -116,7 +134,7 @@ class Prototypes(Method[PrototypeSettings]):
             shelf = Shelf(title="The farthest from any prototype", examples=examples)
             exhibits.append(Gallery(title="Test cases unlike every prototype", shelves=[shelf]))
         return Result(
-            answer=" ".join([_overview(summary), *_remarks(context, summary), _on_errors(errors)]),
+            answer=" ".join([_overview(summary), *banding, *_remarks(context, summary), _on_errors(errors, unit)]),
             metrics=metrics,
             findings=findings,
             checks=checks,
@@ -129,6 +147,12 @@ class Prototypes(Method[PrototypeSettings]):
         data, row = context.subject.locate(case)
         decided = context.subject.task.decide(context.outputs(data).probabilities[[row]])[0]
         return explain_case(context.subject, context.shared(summarise), case, decided, versus)
+
+    def explain_amount(self, context: Context[PrototypeSettings], case: str) -> Explanation:
+        banded, (data, row) = context.shared(in_bands), context.subject.locate(case)
+        own, other = banded.sides(context.amounts(data)[row])
+        subject, summary = banded.context.subject, banded.context.shared(summarise)
+        return explain_case(subject, summary, case, own, other, "predicts an amount outside that")
 
 
 def _unchecked() -> Check:
@@ -180,27 +204,31 @@ def _remarks(context: Context[PrototypeSettings], summary: Summary) -> list[str]
     return remarks
 
 
-def _on_errors(errors: Errors | None) -> str:
+def _on_errors(errors: Errors | None, unit: str | None) -> str:
     if errors is None:
         return "Too few test cases lie near a criticism to tell whether the model errs more there."
     low, high = stats.ends(errors.gap)
     if low <= 0 <= high:
-        return "The model's error rate near criticisms is not clearly different from elsewhere."
+        error = "error" if unit else "error rate"
+        return f"The model's {error} near criticisms is not clearly different from elsewhere."
+    here, there = errors.near_criticisms.value, errors.near_prototypes.value
+    compared = f"on {here:.1%} of the test cases there, against {there:.1%}"
+    if unit:
+        compared = f"by {wording.number(here)} {unit} on average, against {wording.number(there)}"
     return (
-        f"The model errs {'more' if low > 0 else 'less'} near criticisms: on "
-        f"{errors.near_criticisms.value:.1%} of the test cases there, against "
-        f"{errors.near_prototypes.value:.1%} elsewhere in the same classes."
+        f"The model errs {'more' if low > 0 else 'less'} near criticisms: {compared} "
+        "elsewhere in the same classes."
     )
 
 
-def _error_bars(errors: Errors) -> Bars:
+def _error_bars(errors: Errors, unit: str | None) -> Bars:
     return Bars(
         title="Where the model errs",
         caption=f"{wording.count(errors.cases_near_criticisms, 'test case')} are nearer to an "
         "under-represented criticism of their class than to its prototypes. The others are "
         "weighted to the same mix of classes.",
         detail=True,
-        axis="Share of wrong decisions",
+        axis=f"Mean absolute error ({unit})" if unit else "Share of wrong decisions",
         bars=[
             Bar(label="Near a criticism", **errors.near_criticisms.model_dump()),
             Bar(label="Elsewhere", **errors.near_prototypes.model_dump()),

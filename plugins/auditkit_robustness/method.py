@@ -58,6 +58,7 @@ class Outcome:
 
 class Robustness(Method[RobustnessSettings]):
     name = "robustness"
+    position = 20
     title = "Robustness"
     question = "Do the decisions hold when the input changes a little, as it does in practice?"
     settings = RobustnessSettings

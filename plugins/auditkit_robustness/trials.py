@@ -13,6 +13,7 @@ from auditkit.plugin import Batch, Context, Floats, Indices, Network, Subject, b
 from auditkit_robustness.change import Change
 
 _MOST_CASES = {"table": 5000, "image": 1000, "text": 1000}
+_CASES_IN_A_SHARD = {"table": 5000, "image": 32, "text": 256}
 _FEWEST_CASES = 30
 _CASES_OF_AN_OPAQUE_MODEL = {"image": 100, "text": 200}
 # The sample is sized by arithmetic and not by the clock, so that every run draws the same one.
@@ -40,7 +41,8 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     order = context.rng("sample").permutation(len(test))
     wanted = context.settings.cases or _affordable(subject, order[:1], len(changes))
     rows = np.sort(order[:wanted])
-    size = min(subject.model.batch_size, 64 if subject.kind == "image" else _MOST_CASES["table"])
+    # Noise is drawn shard by shard, so the shards must not follow the model's batch size.
+    size = _CASES_IN_A_SHARD[subject.kind]
     parts = context.map(partial(_trial, context, changes), batches(rows, size), "Changing cases")
     decisions = dict(zip([c.name for c in changes], np.concatenate(parts, axis=1), strict=True))
     controls = order[:_CONTROLS]
@@ -55,7 +57,10 @@ def _trial(context: Context[Any], changes: list[Change], rows: Indices) -> NDArr
     batch = _seen(subject, rows)
     for change in changes:
         changed = change.apply(batch, context.rng(f"{change.name}/{rows[0]}"))
-        predictions = _predictions(subject, changed)
+        size = subject.model.batch_size
+        predictions = np.concatenate(
+            [_predictions(subject, changed[at : at + size]) for at in range(0, len(rows), size)]
+        )
         answered = np.isfinite(predictions).all(axis=1)
         if subject.is_regression:
             decisions.append(np.where(answered, predictions[:, 0], np.nan))

@@ -10,8 +10,10 @@ from auditkit_shap.tree_solver import tree_solver
 
 class Shap(AttributionMethod):
     name = "shap"
+    position = 40
     title = "Feature contributions (SHAP)"
     question = "Which parts of a case move the model's decisions, and by how much?"
+    regression_question = "Which columns move the model's predictions, and by how much?"
     metrics = ("importance.*", "forbidden.*")
     fitter = ShapleyFitter()
     complete = True

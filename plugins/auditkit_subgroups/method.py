@@ -49,6 +49,7 @@ class SubgroupSettings(Settings):
 
 class Subgroups(Method[SubgroupSettings]):
     name = "subgroups"
+    position = 15
     title = "Groups"
     question = "Does the model serve some groups worse, and does any input stand in for a group?"
     tasks = ("classification", "regression")

@@ -17,6 +17,7 @@ from auditkit_tcav.study import study_concepts
 
 class Tcav(Method[TcavSettings]):
     name = "tcav"
+    position = 50
     title = "Concepts"
     question = "Which concepts does the model rely on?"
     family = "tcav"
