@@ -73,7 +73,8 @@ def try_forbidden(context: Context[Any], method: str) -> Forbidden:
         shown = f"column “{subject.words.column(name)}”" if is_table else f"word “{name}”"
         result.procedure[f"forbidden {shown}"] = trial.account
         if trial.effect is not None:
-            label = f"Change in probability from the forbidden {shown}"
+            changed = subject.unit if subject.is_regression else "probability"
+            label = f"Change in {changed} from the forbidden {shown}"
             result.metrics[f"forbidden.{name}"] = Metric(**trial.effect.model_dump(), label=label)
         if trial.used is None:
             result.untested.append(name)
@@ -119,12 +120,12 @@ def _try_column(context: Context[Any], column: str) -> Trial:
     own = np.tile(np.arange(tried), -(-_LEAST_SWAPS // tried))
     donors = holders[(codes[own] + rng.integers(1, len(holders), len(own))) % len(holders)]
     keep = np.broadcast_to(np.arange(len(pool.columns)) != at, (len(own), len(pool.columns)))
-    scorer = natural_scorer(subject.model, context.outputs(test))
+    scorer = natural_scorer(subject, context.outputs(test))
     before, again, after = (pool.scores(scorer, own, rest, keep) for rest in (own, own, donors))
     if _moved(before, again).any():
         return Trial(None, "the model gives different scores for the same case")
 
-    change = np.abs(scorer.probabilities(after) - scorer.probabilities(before)).max(axis=1)
+    change = np.abs(scorer.predictions(after) - scorer.predictions(before)).max(axis=1)
     on_test = own < len(rows)
     by_case = np.bincount(own[on_test], change[on_test]) / np.bincount(own[on_test])
     effect = at_least_zero(stats.mean(by_case, None if test.people is None else test.people[rows]))
@@ -133,12 +134,16 @@ def _try_column(context: Context[Any], column: str) -> Trial:
         if tried < _ROWS_TO_CLEAR_A_COLUMN:
             return Trial(None, f"{account}, and {_ROWS_TO_CLEAR_A_COLUMN} are needed", effect)
         return Trial(False, account, effect)
-    decisions = [subject.task.decide(scorer.probabilities(side)) for side in (before, after)]
-    flipped = decisions[0] != decisions[1]
-    account = (
-        f"changing it alone moved the score in {len(np.unique(own[moved])):,} of {tried:,} cases "
-        f"and the decision in {len(np.unique(own[flipped])):,}"
-    )
+    affected = f"{len(np.unique(own[moved])):,} of {tried:,} cases"
+    if subject.is_regression:
+        account = f"changing it alone moved the prediction in {affected}"
+    else:
+        decisions = [subject.task.decide(scorer.predictions(side)) for side in (before, after)]
+        flipped = decisions[0] != decisions[1]
+        account = (
+            f"changing it alone moved the score in {affected} "
+            f"and the decision in {len(np.unique(own[flipped])):,}"
+        )
     cited = np.argsort(-by_case, kind="stable")[:_CASES_CITED]
     return Trial(True, account, effect, [test.case(rows[i]) for i in sorted(cited) if by_case[i]])
 
@@ -186,7 +191,7 @@ def _push(context: Context[Any], rows: Indices, edited: list[str]) -> Estimate:
     """The size of the mean change in the probability of the class that moves most."""
     test, before = context.test, context.outputs(context.test).probabilities[rows]
     scorer = Scorer(context.subject.model, False, before.shape[1])
-    changes = scorer.probabilities(score_texts(scorer, edited)) - before
+    changes = scorer.predictions(score_texts(scorer, edited)) - before
     change = changes[:, np.abs(changes.mean(axis=0)).argmax()]
     people = None if test.people is None else test.people[rows]
     return at_least_zero(stats.mean(change if change.mean() >= 0 else -change, people))

@@ -8,17 +8,19 @@ import numpy as np
 from auditkit.attribution import chapters, report
 from auditkit.attribution.forbidden import try_forbidden, validate_forbidden
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
-from auditkit.attribution.scores import Contrast, closest_contrasts, drift_check
+from auditkit.attribution.scores import AMOUNT, Contrast, closest_contrasts, drift_check
 from auditkit.attribution.solver import AttributionSettings, Fitter, TableSolver
 from auditkit.attribution.study import LEAST_CASES, Study
 from auditkit.attribution.tables import input_columns, sample_rows
 from auditkit.engine.context import Context
 from auditkit.engine.method import Explanation, Method, Result
 from auditkit.errors import NotApplicable
+from auditkit.evidence.exhibits import Estimate
 from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Floats
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
+from auditkit.subject.subject import Subject
 
 AttributionContext = Context[AttributionSettings]
 
@@ -31,6 +33,7 @@ _TABLE_LIMITS = [
 
 class AttributionMethod(Method[AttributionSettings]):
     family = "attribution"
+    tasks = ("classification", "regression")
     settings = AttributionSettings
     fitter: ClassVar[Fitter]
     complete: ClassVar[bool] = False
@@ -74,6 +77,10 @@ class AttributionMethod(Method[AttributionSettings]):
             said = chapters.grounds(study, study.decision(data, row, contrast))
         return said and said.model_copy(update={"complete": self.complete})
 
+    def explain_amount(self, context: AttributionContext, case: str) -> Explanation:
+        said = self._table_grounds(context, *context.subject.locate(case), AMOUNT)
+        return said.model_copy(update={"complete": self.complete})
+
     def _study(self, context: AttributionContext) -> Study:
         return Study(context, self.fitter)
 
@@ -85,16 +92,18 @@ class AttributionMethod(Method[AttributionSettings]):
                 "give them away."
             )
         values, columns = context.shared(self.table_solver).summary(), input_columns(subject)
-        sizes = report.never_negative(dict(zip(columns, values.estimates, strict=True)))
+        estimates, noun = _in_own_units(subject, values.estimates), report.answer_noun(subject)
+        explained = "each decision against its runner-up"
+        explained = "each predicted amount" if subject.is_regression else explained
+        sizes = report.never_negative(dict(zip(columns, estimates, strict=True)))
         shown = {column: subject.words.column(column) for column in columns}
         return Result(
-            answer=report.importance_answer(sizes, shown),
+            answer=report.importance_answer(sizes, shown, noun),
             metrics=values.metrics | report.importance_metrics(sizes, shown, values.unit),
-            exhibits=report.importance_exhibits(sizes, shown, values.unit, "column"),
+            exhibits=report.importance_exhibits(sizes, shown, values.unit, "column", noun),
             checks=[*values.checks, *context.shared(self._table_checks)],
             limits=_TABLE_LIMITS,
-            procedure=values.procedure
-            | {"explained": f"each decision against its runner-up ({values.unit})"},
+            procedure=values.procedure | {"explained": f"{explained} ({values.unit})"},
         )
 
     def _table_grounds(
@@ -102,7 +111,7 @@ class AttributionMethod(Method[AttributionSettings]):
     ) -> Explanation:
         subject, case = context.subject, data.case(row)
         values = context.shared(self.table_solver).decision(data, row, contrast)
-        reasons = report.reasons(input_columns(subject), values.estimates)
+        reasons = report.reasons(input_columns(subject), _in_own_units(subject, values.estimates))
         basis = f"compared with {values.procedure['background']}"
         return Explanation(
             summary=report.reason_summary(subject, reasons, contrast),
@@ -116,16 +125,27 @@ class AttributionMethod(Method[AttributionSettings]):
         """The tests of the method on this model that hold for all cases alike."""
         model, rng = context.subject.model, context.rng("scramble")
         rows = sample_rows(len(context.test), ROUNDS, rng)
-        probabilities = context.outputs(context.test).probabilities[rows]
-        again = [model.probabilities(context.test.inputs.take(row))[0] for row in rows[:, None]]
-        checks = [drift_check(float(np.abs(again - probabilities).max()))]
+        predictions = context.outputs(context.test).predictions[rows]
+        again = [model.predictions(context.test.inputs.take(row))[0] for row in rows[:, None]]
+        checks = [drift_check(context.subject, float(np.abs(again - predictions).max()))]
         if (network := model.network) is None:
             return checks
         solver = context.shared(self.table_solver)
-        contrasts = closest_contrasts(context.subject.task, probabilities).tolist()
+        contrasts = closest_contrasts(context.subject.goal, predictions).tolist()
 
         def attribute(model: Model, at: int) -> Floats:
             return solver.rough(model, int(rows[at]), tuple(contrasts[at]))
 
         originals = [attribute(network, at) for at in range(len(rows))]
         return checks + randomisation_checks(network, originals, attribute, rng)
+
+
+def _in_own_units(subject: Subject, estimates: list[Estimate]) -> list[Estimate]:
+    """Solvers measure amounts in standard deviations."""
+    if not subject.is_regression:
+        return estimates
+    spread = subject.regression.spread
+    return [
+        Estimate(**{end: size and size * spread for end, size in estimate.model_dump().items()})
+        for estimate in estimates
+    ]

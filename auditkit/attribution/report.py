@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from auditkit import wording
+from auditkit import stats, wording
 from auditkit.attribution.scores import Contrast
 from auditkit.evidence.annex import Reason
 from auditkit.evidence.exhibits import Bar, Bars, Estimate, Exhibit, Table
@@ -35,10 +35,14 @@ def ranked(sizes: dict[str, Estimate]) -> list[str]:
     return sorted(sizes, key=lambda name: -sizes[name].value)
 
 
-def importance_answer(sizes: dict[str, Estimate], shown: dict[str, str]) -> str:
+def answer_noun(subject: Subject) -> str:
+    return "prediction" if subject.is_regression else "decision"
+
+
+def importance_answer(sizes: dict[str, Estimate], shown: dict[str, str], noun: str) -> str:
     top = [column for column in ranked(sizes)[:3] if is_positive(sizes[column])]
     if not top:
-        return "No column was shown to move the model's decisions on the cases examined."
+        return f"No column was shown to move the model's {noun}s on the cases examined."
     share = sum(sizes[column].value for column in top) / sum(e.value for e in sizes.values())
     return (
         f"On the cases examined, the model leans most on {series([shown[c] for c in top])}: "
@@ -59,13 +63,13 @@ def importance_metrics(
 
 
 def importance_exhibits(
-    sizes: dict[str, Estimate], shown: dict[str, str], unit: str, part: str
+    sizes: dict[str, Estimate], shown: dict[str, str], unit: str, part: str, noun: str = "decision"
 ) -> list[Exhibit]:
     named = [(shown[name], sizes[name]) for name in ranked(sizes)]
     axis = f"Mean size of effect ({unit})"
     bars = Bars(
-        title=f"The {part}s that move decisions most",
-        caption=f"How far each {part} moves a decision on average, in either direction. "
+        title=f"The {part}s that move {noun}s most",
+        caption=f"How far each {part} moves a {noun} on average, in either direction. "
         "The lines are 95% intervals.",
         axis=axis,
         bars=[Bar(label=name, **size.model_dump()) for name, size in named[:_BARS]],
@@ -95,6 +99,8 @@ def _labels(subject: Subject, case: str, found: Sequence[Reason]) -> dict[str, s
 
 
 def reason_summary(subject: Subject, found: Sequence[Reason], contrast: Contrast) -> str:
+    if subject.is_regression:
+        return _amount_summary(subject, found)
     decision, versus = map(subject.class_name, contrast)
     sure = [r.about for r in found if is_positive(r)][:3]
     if not sure:
@@ -107,16 +113,34 @@ def reason_summary(subject: Subject, found: Sequence[Reason], contrast: Contrast
     return f"The strongest push toward {decision} rather than {versus} came from {source}."
 
 
+def _amount_summary(subject: Subject, found: Sequence[Reason]) -> str:
+    sides = {
+        "raised": [r for r in found if is_positive(r)],
+        "lowered": [r for r in reversed(found) if stats.ends(r)[1] < 0],
+    }
+    said = [
+        f"{verb} most by {series([subject.words.column(r.about) for r in sure[:3]])}"
+        for verb, sure in sides.items()
+        if sure
+    ]
+    if not said:
+        return "Nothing was shown to move this prediction."
+    return f"The prediction was {', and '.join(said)}."
+
+
 def reason_bars(
     subject: Subject, case: str, found: Sequence[Reason], contrast: Contrast, unit: str, basis: str
 ) -> Bars:
-    decision, versus = map(subject.class_name, contrast)
+    if subject.is_regression:
+        right, left = "raised the prediction", "lowered it"
+    else:
+        decision, versus = map(subject.class_name, contrast)
+        right, left = f"pushed toward {decision}", f"toward {versus}"
     largest = sorted(found, key=lambda reason: -abs(reason.value))[: _BARS - 2]
     labels = _labels(subject, case, largest)
     return Bars(
-        title="What pushed the decision",
-        caption=f"Bars to the right pushed toward {decision}, and bars to the left toward "
-        f"{versus}, {basis}.",
+        title=f"What pushed the {answer_noun(subject)}",
+        caption=f"Bars to the right {right}, and bars to the left {left}, {basis}.",
         personal=True,
         axis=f"Effect ({unit})",
         bars=[

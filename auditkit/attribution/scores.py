@@ -1,4 +1,4 @@
-"""The quantity that is explained: how far the model prefers one class to another."""
+"""The quantity that is explained: how far the model prefers one class to another, or its amount."""
 
 from dataclasses import dataclass, replace
 
@@ -9,10 +9,14 @@ from auditkit.errors import NotApplicable
 from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Batch, Floats, Indices
 from auditkit.subject.model import Model, Outputs
-from auditkit.subject.task import Task
+from auditkit.subject.subject import Subject
+from auditkit.subject.task import Regression, Task
 
 Contrast = tuple[int, int]
 """The class decided on, and the alternative."""
+
+AMOUNT: Contrast = (1, 0)
+"""Under an `AmountScorer`, the predicted amount."""
 
 _ALL = slice(None)
 _GREATEST_DRIFT = 0.01
@@ -62,22 +66,61 @@ class Scorer:
             return outputs.logits[rows]
         return np.log(np.maximum(outputs.probabilities[rows], np.finfo(float).tiny))
 
-    def probabilities(self, scores: Floats) -> Floats:
+    def widened(self, scores: Floats) -> Floats:
+        """From one number for each of the model's outputs to one for each side of a contrast."""
+        return scores
+
+    def predictions(self, scores: Floats) -> Floats:
         if not self.log_odds:
             return scores / self.scale
         probabilities: Floats = special.softmax(scores, axis=1)
         return probabilities
 
 
-def natural_scorer(model: Model, outputs: Outputs) -> Scorer:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AmountScorer(Scorer):
+    """Scores zero and the amount, in standard deviations, so that tolerances suit any unit."""
+
+    spread: float
+    amount_unit: str
+
+    @property
+    def unit(self) -> str:
+        """That of the values, once they are multiplied by `spread` again."""
+        return self.amount_unit
+
+    @property
+    def scale(self) -> float:
+        return 1 / self.spread
+
+    def __call__(self, batch: Batch) -> Floats:
+        return self.finite(self.widened(self.model.predictions(batch) * self.scale))
+
+    def read(self, outputs: Outputs, rows: Indices | slice = _ALL) -> Floats:
+        return self.widened(outputs.predictions[rows] * self.scale)
+
+    def widened(self, scores: Floats) -> Floats:
+        return np.concatenate([np.zeros_like(scores), scores], axis=-1)
+
+    def predictions(self, scores: Floats) -> Floats:
+        return scores[:, 1:] * self.spread
+
+
+def natural_scorer(subject: Subject, outputs: Outputs) -> Scorer:
     """Log-odds where the model has logits. Others may give a probability of 0, which has none."""
+    model = subject.model
+    if subject.is_regression:
+        spread = subject.regression.spread
+        return AmountScorer(model, False, len(AMOUNT), spread=spread, amount_unit=subject.unit)
     return Scorer(model, outputs.logits is not None, outputs.probabilities.shape[1])
 
 
-def closest_contrasts(task: Task, probabilities: Floats) -> Indices:
-    """``[cases, 2]``: each case's decision and its runner-up."""
-    decisions = task.decide(probabilities)
-    rivals = np.array(task.margins(probabilities))
+def closest_contrasts(goal: Task | Regression, predictions: Floats) -> Indices:
+    """``[cases, 2]``: each case's decision and its runner-up, or `AMOUNT`."""
+    if isinstance(goal, Regression):
+        return np.tile(AMOUNT, (len(predictions), 1))
+    decisions = goal.decide(predictions)
+    rivals = np.array(goal.margins(predictions))
     rivals[np.arange(len(rivals)), decisions] = -np.inf
     return np.column_stack([decisions, rivals.argmax(axis=1)])
 
@@ -90,13 +133,16 @@ def gaps(scores: Floats, contrasts: Indices | Contrast) -> Floats:
     return difference
 
 
-def drift_check(drift: float) -> Check:
+def drift_check(subject: Subject, drift: float) -> Check:
     """Hiding features means nothing if a case's score depends on chance or on its batch."""
+    moved = f"probabilities moved by {drift:.3f}"
+    if subject.is_regression:
+        drift /= subject.regression.spread
+        moved = f"predictions moved by {drift:.3f} of the amounts' standard deviation"
     return Check(
         name="repeatable",
         passed=drift <= _GREATEST_DRIFT,
         value=round(drift, 6),
         limit=_GREATEST_DRIFT,
-        message=f"Scored again in another batch, probabilities moved by {drift:.3f} at most. "
-        f"The limit is {_GREATEST_DRIFT}.",
+        message=f"Scored again in another batch, {moved} at most. The limit is {_GREATEST_DRIFT}.",
     )

@@ -58,7 +58,7 @@ class Study:
     def __init__(self, context: Context[Any], fitter: Fitter) -> None:
         self.context, self.fitter, self.subject = context, fitter, context.subject
         self.settings: AttributionSettings = context.settings
-        self.scorer = natural_scorer(self.subject.model, context.outputs(context.test))
+        self.scorer = natural_scorer(self.subject, context.outputs(context.test))
         self._featured = [self.subject.locate(case) for case in context.chosen_cases()]
         self._examined: dict[tuple[str, Contrast], Examined] = {}
         self._randomisation: list[Check] = []
@@ -95,7 +95,7 @@ class Study:
         )
 
     def checks(self, examined: list[Examined]) -> list[Check]:
-        drift = drift_check(max(case.drift for case in examined))
+        drift = drift_check(self.subject, max(case.drift for case in examined))
         return [*self.fitter.checks([case.fit for case in examined]), drift]
 
     def randomisation(self, examined: list[Examined]) -> list[Check]:
@@ -138,7 +138,7 @@ class Study:
         fit = self._fit(self.scorer, data.case(row), contrast, parts, runs)
         whole = parts.scores(self.scorer, np.ones((1, len(parts.names)), dtype=bool))
         drift = np.abs(
-            self.scorer.probabilities(whole) - self.context.outputs(data).probabilities[row]
+            self.scorer.predictions(whole) - self.context.outputs(data).probabilities[row]
         )
         return Examined(data, row, contrast, parts, runs, fit, float(drift.max()))
 
@@ -160,8 +160,8 @@ class Study:
         return Regions(self.subject.model, content, self._fill, self.grid)
 
     def _closest(self, data: Dataset, row: int) -> Contrast:
-        probabilities = self.context.outputs(data).probabilities[[row]]
-        decision, rival = closest_contrasts(self.subject.task, probabilities)[0].tolist()
+        predictions = self.context.outputs(data).predictions[[row]]
+        decision, rival = closest_contrasts(self.subject.goal, predictions)[0].tolist()
         return decision, rival
 
     def _runs(self, data: Dataset, row: int) -> int:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from auditkit.plugin import Context, Dataset, Floats, Indices, batches, on_all_cores
@@ -41,8 +43,8 @@ class CaseBase:
     """The recorded cases first, then wherever reviewed ones come from."""
     sources: Indices
     rows: Indices
-    outcomes: Indices
-    """As recorded, unless a reviewer ruled otherwise."""
+    outcomes: NDArray[Any]
+    """Classes or amounts: as recorded, unless a reviewer ruled otherwise."""
     view: View
     rulings: Rulings
     marks: Marks
@@ -79,7 +81,7 @@ def build_case_base(context: Context[CaseSettings]) -> CaseBase:
     cases = np.zeros((0, 3), int)
     for source, data in enumerate(datasets):
         ruled = {row: e for (split, row), e in rulings.by_case.items() if split == data.split}
-        outcomes = data.labels.astype(int)
+        outcomes = data.labels.astype(float if subject.is_regression else int)
         outcomes[list(ruled)] = [
             subject.task.classes.index(e.review.outcome) for e in ruled.values()
         ]
@@ -92,6 +94,7 @@ def build_case_base(context: Context[CaseSettings]) -> CaseBase:
             [cases, np.column_stack([np.full(len(rows), source), rows, outcomes[rows]])]
         )
     sources, rows, outcomes = cases[rng.permutation(len(cases))].T
+    sources, rows = sources.astype(int), rows.astype(int)
     view = choose_view(context, np.sort(rows[sources == 0]), further)
     return CaseBase(datasets, sources, rows, outcomes, view, rulings, mark_cases(datasets))
 

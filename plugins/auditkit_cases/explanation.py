@@ -24,6 +24,7 @@ from auditkit_cases.rulings import LIBRARY
 from auditkit_cases.sensitivity import swap_each_column
 from auditkit_cases.settings import CaseSettings
 
+NO_PRECEDENT = "This case has no precedent but itself and its own person."
 _DIFFERENCES_SHOWN = 8
 _WORDS_SHOWN = 30
 
@@ -64,7 +65,7 @@ class Presenter:
         return Shelf(title=title, examples=[itself, *self.examples(precedents)])
 
     def outcome(self, position: int) -> str:
-        return self.subject.class_name(self.base.outcomes[position])
+        return self.subject.label_name(self.base.outcomes[position])
 
     def reviews(self, precedents: list[Precedent]) -> list[Exhibit]:
         """A gallery shows a case as recorded, and cannot show one that has left the data."""
@@ -85,7 +86,7 @@ def explain_case(context: Context[CaseSettings], case: str, versus: int) -> Expl
     decided = int(subject.task.decide(context.outputs(data).probabilities[rows])[0])
     found = retrieve(context, data, rows, context.settings.precedents)
     if not found.exists.any():
-        return Explanation(summary="This case has no precedent but itself and its own person.")
+        return Explanation(summary=NO_PRECEDENT)
     other = retrieve(context, data, rows, 1, versus)
     precedents, contrast = (
         list(zip(f.positions[f.exists].tolist(), f.distances[f.exists].tolist(), strict=True))

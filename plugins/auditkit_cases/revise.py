@@ -17,6 +17,8 @@ def revise(context: Context[CaseSettings], case: str, outcome: str, note: str, b
     subject, spec = context.subject, context.data_spec
     if not note.strip() or not by.strip():
         raise InputError("a revision needs a note that says why, and the name of who made it")
+    if subject.is_regression:
+        raise InputError("the case library holds rulings on classes; correct an amount in the data")
     data, row = _locate(subject, case)
     inputs, picture = data.inputs, None
     content: dict[str, object]

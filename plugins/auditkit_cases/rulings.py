@@ -30,7 +30,7 @@ class Rulings:
 
 def gather_rulings(context: Context[CaseSettings]) -> Rulings:
     entries = library.read(library_path(context))
-    classes, target = context.subject.task.classes, context.data_spec.target
+    classes, target = context.subject.classes, context.data_spec.target
     field = {"table": "values", "text": "text", "image": "pixels"}[context.subject.kind]
     relevant = [
         entry

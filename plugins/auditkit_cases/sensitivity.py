@@ -16,10 +16,10 @@ _LEAST_WEIGHT = 0.01
 """Keeps a column whose effect the probe missed, or the model lacks, as a tie-breaker."""
 
 
-def swapped_probabilities(
+def swapped_predictions(
     model: Model, cases: pd.DataFrame, donors: pd.DataFrame, names: Sequence[str]
 ) -> Floats:
-    """``[names, cases, classes]``, where each case takes that one column from its donor."""
+    """``[names, cases, outputs]``, where each case takes that one column from its donor."""
     both, own = pd.concat([cases, donors], ignore_index=True), np.arange(len(cases))
     rows = np.tile(own, len(names))
     swapped = both.take(rows).reset_index(drop=True)
@@ -27,7 +27,7 @@ def swapped_probabilities(
         mixed = rows.copy()
         mixed[at * len(cases) + own] += len(cases)
         swapped[name] = both[name].take(mixed).reset_index(drop=True)
-    return model.probabilities(swapped).reshape(len(names), len(cases), -1)
+    return model.predictions(swapped).reshape(len(names), len(cases), -1)
 
 
 def swap_each_column(
@@ -36,7 +36,7 @@ def swap_each_column(
     model = context.subject.model
     at_once = max(min(model.batch_size, _PROBED_CELLS // cases.shape[1]) // len(cases), 1)
     shards = [[names[at] for at in some] for some in batches(len(names), at_once)]
-    swap = partial(swapped_probabilities, model, cases, donors)
+    swap = partial(swapped_predictions, model, cases, donors)
     return np.concatenate(context.map(swap, shards, "Changing one column at a time"))
 
 
@@ -46,7 +46,7 @@ def column_weights(context: Context[Any], space: ColumnSpace, data: Dataset) -> 
     size = int(np.clip(_PROBED_CELLS // len(names) ** 2, *_PROBED_CASES))
     rows, donors = context.rng("weights").integers(len(data), size=(2, size))
     swapped = swap_each_column(context, data.inputs.take(rows), data.inputs.take(donors), names)
-    effects = np.square(swapped - context.outputs(data).probabilities[rows]).sum(axis=(1, 2))
+    effects = np.square(swapped - context.outputs(data).predictions[rows]).sum(axis=(1, 2))
     gaps = np.zeros(len(names))
     for at, column in enumerate(space.columns.values()):
         if isinstance(column, Categories):

@@ -30,7 +30,7 @@ _LEAST_BANDS, _MOST_BANDS, _USUAL_TERMS = 3, 8, 128
 class RowSolver:
     def __init__(self, context: AttributionContext) -> None:
         self.context, self.fitter, subject = context, SurrogateFitter(), context.subject
-        self.scorer = natural_scorer(subject.model, context.outputs(subject.test))
+        self.scorer = natural_scorer(subject, context.outputs(subject.test))
         self.width, data = len(input_columns(subject)), reference(subject)
         self.samples = context.settings.samples or _SAMPLES
         most = context.settings.background or _BACKGROUND
@@ -47,7 +47,7 @@ class RowSolver:
         samples, outputs = self._enough(self.samples // 2), context.outputs(test)
         most = context.settings.cases or max(_RUNS_IN_A_SUMMARY // samples, _LEAST_CASES)
         rows = sample_rows(len(test), most, context.rng("summary"))
-        contrasts = closest_contrasts(context.subject.task, outputs.probabilities[rows])
+        contrasts = closest_contrasts(context.subject.goal, outputs.predictions[rows])
         pool = self._pool(test, rows)
 
         def fit(at: int) -> Fit:

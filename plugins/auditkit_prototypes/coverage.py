@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,20 +51,25 @@ def _place(summary: Summary, test: Dataset, rows: Indices) -> tuple[Floats, NDAr
 
 
 def compare_errors(
-    wrong: NDArray[np.bool_], criticised: NDArray[np.bool_], labels: Indices, people: Indices | None
+    wrong: NDArray[Any], criticised: NDArray[np.bool_], labels: Indices, people: Indices | None
 ) -> Errors | None:
-    """None where either side has too few cases to report."""
+    """None where either side has too few cases to report.
+
+    `wrong` says whether each decision is wrong, or by how much each predicted amount is.
+    """
     near, far = (np.bincount(labels, side) for side in (criticised, ~criticised))
     comparable = ((near > 0) & (far > 0))[labels]
     inside, outside = criticised & comparable, ~criticised & comparable
     if min(inside.sum(), outside.sum()) < LEAST_CASES:
         return None
-    here = stats.share(wrong[inside], None if people is None else people[inside])
-    there = stats.weighted_share(
-        wrong[outside],
-        near[labels[outside]] / far[labels[outside]],
-        None if people is None else people[outside],
-    )
+    weights = near[labels[outside]] / far[labels[outside]]
+    own, others = (None if people is None else people[side] for side in (inside, outside))
+    if wrong.dtype == bool:
+        here = stats.share(wrong[inside], own)
+        there = stats.weighted_share(wrong[outside], weights, others)
+    else:
+        here = stats.mean_size(wrong[inside], own)
+        there = stats.mean_size(wrong[outside] * weights / weights.mean(), others)
     (here_low, here_high), (there_low, there_high) = stats.ends(here), stats.ends(there)
     gap = here.value - there.value
     # Newcombe's way to join two intervals, which holds up when a side has no errors at all.

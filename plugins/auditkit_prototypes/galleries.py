@@ -67,7 +67,12 @@ def full_list(subject: Subject, summary: Summary) -> Table:
 
 
 def explain_case(
-    subject: Subject, summary: Summary, case: str, decided: int, versus: int
+    subject: Subject,
+    summary: Summary,
+    case: str,
+    decided: int,
+    versus: int,
+    otherwise: str = "decided otherwise",
 ) -> Explanation:
     data, row = subject.locate(case)
     point = summary.space.points(data, np.array([row]))
@@ -95,7 +100,7 @@ def explain_case(
         sentences.insert(
             0,
             f"This case is more like a typical “{subject.class_name(closer)}” case"
-            + ("." if closer == decided else ", although the model decided otherwise."),
+            + ("." if closer == decided else f", although the model {otherwise}."),
         )
     gallery = Gallery(
         title="The nearest prototypes",

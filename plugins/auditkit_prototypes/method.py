@@ -107,9 +107,7 @@ class Prototypes(Method[PrototypeSettings]):
         )
         if errors is not None:
             metrics |= {
-                "error_near_criticisms": metric(
-                    errors.near_criticisms, f"{error} near criticisms"
-                ),
+                "error_near_criticisms": metric(errors.near_criticisms, f"{error} near criticisms"),
                 "error_near_prototypes": metric(
                     errors.near_prototypes, f"{error} elsewhere in the same classes"
                 ),
@@ -134,7 +132,14 @@ class Prototypes(Method[PrototypeSettings]):
             shelf = Shelf(title="The farthest from any prototype", examples=examples)
             exhibits.append(Gallery(title="Test cases unlike every prototype", shelves=[shelf]))
         return Result(
-            answer=" ".join([_overview(summary), *banding, *_remarks(context, summary), _on_errors(errors, unit)]),
+            answer=" ".join(
+                [
+                    _overview(summary),
+                    *banding,
+                    *_remarks(context, summary),
+                    _on_errors(errors, unit),
+                ]
+            ),
             metrics=metrics,
             findings=findings,
             checks=checks,

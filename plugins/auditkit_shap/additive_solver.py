@@ -34,8 +34,8 @@ class AdditiveSolver:
 
     def summary(self) -> Values:
         context, test, terms = self.context, self.context.test, self.terms
-        probabilities = context.outputs(test).probabilities[self.cases]
-        contrasts = closest_contrasts(context.subject.task, probabilities)
+        predictions = context.outputs(test).predictions[self.cases]
+        contrasts = closest_contrasts(context.subject.goal, predictions)
         sizes = np.abs(without_rounding(terms.values(terms.pool.cases, contrasts)))
         people = None if test.people is None else test.people[self.cases]
         estimates = context.map(partial(stats.mean, people=people), list(sizes.T), "SHAP values")
@@ -95,7 +95,7 @@ def additive_solver(context: AttributionContext) -> AdditiveSolver | None:
     """Try a few rows first, so that a model with interactions is turned away cheaply."""
     subject, settings, rng = context.subject, context.settings, context.rng("additive")
     test, others = subject.test, reference(subject)
-    scorer = replace(natural_scorer(subject.model, context.outputs(test)), log_odds=True)
+    scorer = replace(natural_scorer(subject, context.outputs(test)), log_odds=True)
     width = len(input_columns(subject))
     affordable = max(_CELLS_HELD // (width * scorer.class_count), _PROBE_ROWS[-1])
     for probe in (*_PROBE_ROWS, None):

@@ -29,7 +29,7 @@ class SampledSolver:
         self.context, self.settings = context, context.settings
         self.samples = context.settings.samples or SAMPLES
         self.reference = reference(context.subject)
-        self.scorer = natural_scorer(context.subject.model, context.outputs(context.test))
+        self.scorer = natural_scorer(context.subject, context.outputs(context.test))
         self.designs = Designs(int(context.rng("designs").integers(1 << 62)))
 
     def summary(self) -> Values:
@@ -46,7 +46,7 @@ class SampledSolver:
         backgrounds = rng.choice(pool.background, (len(cases), depth))
         rows = rows[cases]
         outputs = context.outputs(test)
-        contrasts = closest_contrasts(context.subject.task, outputs.probabilities[rows])
+        contrasts = closest_contrasts(context.subject.goal, outputs.predictions[rows])
 
         shards = batches(len(cases), max(int(_RUNS_IN_A_SHARD / (cost * depth)), 1))
         parts = [(cases[shard], backgrounds[shard], contrasts[shard]) for shard in shards]

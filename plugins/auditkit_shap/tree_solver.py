@@ -6,7 +6,7 @@ import numpy as np
 
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
-from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, gaps
+from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, gaps, natural_scorer
 from auditkit.attribution.solver import Values, without_rounding
 from auditkit.attribution.tables import sample_rows
 from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, Trees, batches
@@ -29,8 +29,8 @@ class TreeSolver:
         context, test = self.context, self.context.test
         affordable = int(np.clip(_MICROSECONDS / self.trees.shap_cost, LEAST_CASES, _MOST_CASES))
         rows = sample_rows(len(test), context.settings.cases or affordable, context.rng("summary"))
-        probabilities = context.outputs(test).probabilities[rows]
-        contrasts = closest_contrasts(context.subject.task, probabilities)
+        predictions = context.outputs(test).predictions[rows]
+        contrasts = closest_contrasts(context.subject.goal, predictions)
         shards = context.map(
             lambda shard: self._values(test, rows[shard], contrasts[shard]),
             batches(len(rows), _CASES_IN_A_SHARD),
@@ -53,8 +53,9 @@ class TreeSolver:
         """``[cases, columns]``, and how far their sum is from the model's real score."""
         shap, outputs = self.trees.shap(data.inputs.take(rows)), self.context.outputs(data)
         cases, (decided, rival) = np.arange(len(rows)), contrasts.T
-        values = self.scorer.scale * (shap.values[cases, :, decided] - shap.values[cases, :, rival])
-        base = self.scorer.scale * (shap.base[decided] - shap.base[rival])
+        sides, bases = self.scorer.widened(shap.values), self.scorer.widened(shap.base)
+        values = self.scorer.scale * (sides[cases, :, decided] - sides[cases, :, rival])
+        base = self.scorer.scale * (bases[decided] - bases[rival])
         real = gaps(self.scorer.read(outputs, rows), contrasts)
         error = np.abs(base + values.sum(axis=1) - real) / np.maximum(np.abs(real), 1)
         return without_rounding(values), float(error.max())
@@ -74,5 +75,7 @@ def tree_solver(context: AttributionContext) -> TreeSolver | None:
     subject, trees = context.subject, context.subject.model.trees
     if trees is None or trees.shap_obstacle or trees.shap_cost * LEAST_CASES > _MOST_MICROSECONDS:
         return None
+    if subject.is_regression:
+        return TreeSolver(context, trees, natural_scorer(subject, context.outputs(context.test)))
     scorer = Scorer(subject.model, trees.scale == "log-odds", len(subject.task.classes))
     return TreeSolver(context, trees, scorer)
