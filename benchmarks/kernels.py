@@ -1,4 +1,7 @@
-"""Times the kernels beside torch's formulations of the same work: python benchmarks/kernels.py."""
+"""Times the kernels beside torch's formulations of the same work: python benchmarks/kernels.py.
+
+Times are in milliseconds, with how many times faster we are in brackets.
+"""
 
 import argparse
 import math
@@ -6,9 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
+from itertools import groupby, pairwise
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from auditkit import kernels
@@ -21,18 +26,19 @@ class Case:
     name: str
     flops: float  # Of the matrix products that our kernel needs, after its own savings.
     ours: Call
-    references: list[Call]
-    best_torch: list[Call]
+    rivals: dict[str, list[Call]]  # Each column shows the fastest of its calls.
 
 
-def best_time(call: Call, seconds: float = 0.25) -> float:
-    """The fastest of the calls that fit in the time, and of at least two."""
+def best_time(call: Call, seconds: float = 0.25) -> tuple[Tensor, float]:
+    """The result, and the fastest of the calls that fit in the time, and of at least two."""
     times: list[float] = []
     while len(times) < 2 or sum(times) < seconds:
         start = time.perf_counter()
-        call()
+        result = call()
+        if result.is_cuda:
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return min(times)
+    return result, min(times)
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -41,11 +47,17 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.conv2d(image, right[:, :, None, None], bias)[0, :, 0].T
 
 
-def matrix_product_rate() -> float:
-    left, right = torch.randn(4096, 512), torch.randn(1024, 512)
-    calls = [lambda: left @ right.T, lambda: left.numpy() @ right.numpy().T]
-    calls.append(partial(product, left, right))
-    rate = 2 * left.numel() * len(right) / min(best_time(call, 0.5) for call in calls)
+WAYS = (functional.linear, product)
+
+
+def matrix_product_rate(dtype: torch.dtype) -> float:
+    left, right = torch.randn(4096, 512, dtype=dtype), torch.randn(1024, 512, dtype=dtype)
+    calls = [lambda: left @ right.T, lambda: product(left, right)]
+    if left.is_cpu:
+        calls.append(lambda: torch.from_numpy(left.numpy() @ right.numpy().T))
+    else:
+        left = left.repeat(16, 1)  # Enough to fill a GPU.
+    rate = 2 * left.numel() * len(right) / min(best_time(call, 0.4)[1] for call in calls)
     time.sleep(0.3)  # numpy's threads spin for a while after their work.
     return rate
 
@@ -80,8 +92,10 @@ def distance_case(b: int, c: int, n: int, p: int, backward: bool = False) -> Cas
         f"min_distances{' + backward' * backward} b={b} c={c} n={n} p={p}",
         2 * b * n * c * p,
         partial(finish, lambda: kernels.min_distances(patches, prototypes)[0]),
-        [partial(finish, reference)],
-        [partial(finish, partial(expanded, way)) for way in (product, functional.linear)],
+        {
+            "Reference": [partial(finish, reference)],
+            "Best torch": [partial(finish, partial(expanded, way)) for way in WAYS],
+        },
     )
 
 
@@ -109,41 +123,117 @@ def rbf_case(n: int, m: int | None, c: int, columns: bool = False) -> Case:
         f"{kernel.__name__} n={n} {'symmetric' if m is None else f'm={m}'} c={c}",
         n * c * (n if m is None else 2 * m),
         partial(kernel, points, others, gamma),
-        [reference],
-        [partial(expanded, way) for way in (product, functional.linear)],
+        {"Reference": [reference], "Best torch": [partial(expanded, way) for way in WAYS]},
     )
 
 
-def head_case(n: int, d: int, k: int, m: int) -> Case:
-    features, labels = torch.randn(n, d), torch.randint(k, (n,))
-    head, vectors = (torch.randn(k, d) / d**0.5).requires_grad_(), torch.randn(m, k, d)
-    probabilities = (features @ head.detach().T).softmax(1)
+def curvature_case(
+    n: int, widths: tuple[int, ...], m: int, gauss_newton: bool = False, wide: bool = False
+) -> Case:
+    """A linear head without a bias if there are two widths, and otherwise a ReLU network."""
+    is_head, dtype = len(widths) == 2, torch.float64 if wide else torch.float32
+    linears = [nn.Linear(*pair, bias=not is_head, dtype=dtype) for pair in pairwise(widths)]
+    network = nn.Sequential(*[part for layer in linears for part in (layer, nn.ReLU())][:-1])
+    inputs, labels = torch.randn(n, widths[0], dtype=dtype), torch.randint(widths[-1], (n,))
+    state, parameters = dict(network.named_parameters()), list(network.parameters())
+    point = tuple(parameter.detach() for parameter in parameters)
+    vectors = [torch.randn(m, *parameter.shape, dtype=dtype) for parameter in parameters]
+    probabilities = network(inputs).detach().softmax(1)
 
-    def loss(head: Tensor) -> Tensor:
-        return functional.cross_entropy(features @ head.T, labels)
+    def ours() -> Tensor:
+        if is_head:
+            return kernels.head_hvp(inputs, probabilities, vectors[0])
+        if gauss_newton:
+            return kernels.network_gnvp(network(inputs), parameters, vectors)[0]
+        return kernels.network_hvp(network(inputs), labels, parameters, vectors)[0]
+
+    def forward(values: tuple[Tensor, ...]) -> Tensor:
+        return torch.func.functional_call(network, dict(zip(state, values, strict=True)), inputs)
+
+    def curve(changes: Tensor, p: Tensor = probabilities) -> Tensor:
+        weighted = changes * p
+        return weighted.addcmul(weighted.sum(-1, keepdim=True), p, value=-1) / n
 
     def functorch() -> Tensor:
-        along = partial(torch.func.jvp, torch.func.grad(loss), (head.detach(),))
-        return torch.vmap(lambda vector: along((vector,))[1])(vectors)
+        gradient = torch.func.grad(lambda values: functional.cross_entropy(forward(values), labels))
+        along = partial(torch.func.jvp, forward if gauss_newton else gradient, (point,))
+        changes = torch.vmap(lambda *vector: along((vector,))[1])(*vectors)
+        if gauss_newton:
+            return torch.vmap(torch.func.vjp(forward, point)[1])(curve(changes))[0][0]
+        return changes[0]
 
     def autograd(batched: bool) -> Tensor:
-        (gradient,) = torch.autograd.grad(loss(head), head, create_graph=True)
-        times = partial(torch.autograd.grad, gradient, head, retain_graph=True)
-        if batched:
-            return times(vectors, is_grads_batched=True)[0]
-        return torch.stack([times(vector)[0] for vector in vectors])
+        logits = network(inputs)
+        upstream = torch.zeros_like(logits, requires_grad=True) if gauss_newton else None
+        top = logits if gauss_newton else functional.cross_entropy(logits, labels)
+        gradients = torch.autograd.grad(top, parameters, upstream, create_graph=True)
+        back = partial(torch.autograd.grad, retain_graph=True, is_grads_batched=batched)
 
-    def closed_form() -> Tensor:
-        weighted = (vectors.view(-1, d) @ features.T).view(m, k, n).mul_(probabilities.T)
+        def times(*vector: Tensor) -> Tensor:
+            if gauss_newton:
+                return back(logits, parameters, curve(back(gradients, upstream, vector)[0]))[0]
+            return back(gradients, parameters, vector)[0]
+
+        return times(*vectors) if batched else torch.stack(list(map(times, *vectors)))
+
+    def operator() -> Call:
+        import curvlinops
+
+        kind = curvlinops.GGNLinearOperator if gauss_newton else curvlinops.HessianLinearOperator
+        arguments = network, nn.CrossEntropyLoss(), parameters, [(inputs, labels)]
+        matrix = kind(*arguments, check_deterministic=False)
+        columns = [vector.movedim(0, -1) for vector in vectors]
+        return lambda: (matrix @ columns)[0].movedim(-1, 0)
+
+    def closed_head() -> Tensor:
+        weighted = (vectors[0].flatten(0, 1) @ inputs.T).view(m, -1, n).mul_(probabilities.T)
         weighted.addcmul_(weighted.sum(1, keepdim=True), probabilities.T, value=-1)
-        return weighted @ features / n
+        return weighted @ inputs / n
 
+    @torch.no_grad()
+    def closed_form(multiply: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """All vectors at once, with changes laid out as [cases, vectors, width]."""
+
+        def times(changes: Tensor, matrix: Tensor) -> Tensor:
+            return multiply(changes.flatten(0, 1), matrix).reshape(n, m, -1)
+
+        values, changes, kept = inputs, None, []
+        for at, layer in enumerate(linears):
+            vector = vectors[2 * at]
+            kept.append((layer.weight, vector, values, changes))
+            own = multiply(values, vector.flatten(0, 1)).reshape(n, m, -1)
+            own = own if is_head else own.add_(vectors[2 * at + 1])
+            changes = own if changes is None else own.add_(times(changes, layer.weight))
+            if layer is not linears[-1]:
+                values = layer(values).relu_()
+                changes *= values.sign()[:, None]
+        pulls, products = curve(changes, probabilities[:, None]), []
+        gradients = (probabilities - functional.one_hot(labels, widths[-1])) / n
+        for weight, vector, values, changes in reversed(kept):
+            products += [pulls.sum(0), multiply(pulls.flatten(1).T, values.T).reshape(vector.shape)]
+            if changes is not None:
+                pulls = times(pulls, weight.T)
+                if not gauss_newton:
+                    products[-1] += torch.einsum("no,nmi->moi", gradients, changes)
+                    pulls += multiply(gradients, vector.mT.flatten(0, 1)).reshape(n, m, -1)
+                    gradients = gradients @ weight * values.sign()
+                pulls *= values.sign()[:, None]
+        return products[-1]
+
+    first, *upper = (fan_in * fan_out for fan_in, fan_out in pairwise(widths))
+    size = first - is_head * widths[0] + (2 if gauss_newton else 3) * sum(upper)
+    kernel = "head_hvp" if is_head else "network_gnvp" if gauss_newton else "network_hvp"
+    ways = WAYS[:1] if wide else WAYS  # oneDNN has no float64.
     return Case(
-        f"head_hvp n={n} d={d} k={k} m={m}",
-        4 * n * d * (k - 1) * m,
-        partial(kernels.head_hvp, features, probabilities, vectors),
-        [functorch, partial(autograd, True), partial(autograd, False)],
-        [closed_form],
+        f"{kernel} n={n} {'-'.join(map(str, widths))} m={m}{' float64' * wide}",
+        4 * n * m * size,
+        ours,
+        {
+            "torch.func": [functorch],
+            "Autograd": [partial(autograd, True), partial(autograd, False)],
+            "curvlinops": [operator()] if find_spec("curvlinops") else [],
+            "Closed form": [partial(closed_form, way) for way in ways] + [closed_head] * is_head,
+        },
     )
 
 
@@ -154,6 +244,7 @@ def cases() -> Iterator[Case]:
     yield distance_case(64, 64, 784, 128)
     yield distance_case(64, 128, 49, 2048, backward=True)
     yield distance_case(23, 200, 121, 730)
+    yield distance_case(40, 256, 64, 1000)
     for prototypes in (1, 10, 1000):
         yield distance_case(1, 90, 100_000, prototypes)
     yield rbf_case(7291, None, 256)
@@ -161,11 +252,30 @@ def cases() -> Iterator[Case]:
     yield rbf_case(3000, 11_000, 100)
     yield rbf_case(7291, 1, 256, columns=True)
     yield rbf_case(100_000, 1, 30, columns=True)
-    yield head_case(20_000, 512, 10, 32)
-    yield head_case(20_000, 512, 10, 1)
-    yield head_case(200_000, 64, 2, 32)
-    yield head_case(7000, 300, 5, 32)
-    yield head_case(100_000, 150, 2, 1)
+    yield curvature_case(20_000, (512, 10), 32)
+    yield curvature_case(20_000, (512, 10), 32, wide=True)
+    yield curvature_case(20_000, (512, 10), 1)
+    yield curvature_case(200_000, (64, 2), 32)
+    yield curvature_case(7000, (300, 5), 32)
+    yield curvature_case(100_000, (150, 2), 1)
+    yield curvature_case(5000, (784, 128, 64, 10), 32)
+    yield curvature_case(5000, (784, 128, 64, 10), 32, gauss_newton=True)
+    yield curvature_case(5000, (784, 128, 64, 10), 32, wide=True)
+    yield curvature_case(5000, (784, 128, 64, 10), 1)
+    yield curvature_case(9000, (57, 100, 50, 2), 16)
+    yield curvature_case(9000, (57, 100, 50, 2), 16, gauss_newton=True, wide=True)
+
+
+def compare(case: Case, rates: dict[torch.dtype, float]) -> list[str]:
+    result, ours = best_time(case.ours)
+    cells = [case.name, f"{1e3 * ours:.3g}"]
+    for rivals in case.rivals.values():
+        timed = [best_time(rival, 0.15) for rival in rivals]
+        for theirs, _ in timed:
+            assert (theirs - result).abs().max() < 1e-3 * result.abs().max(), case.name
+        least = min((seconds for _, seconds in timed), default=None)
+        cells.append(f"{1e3 * least:.3g} ({least / ours:.1f}×)" if least else "not installed")
+    return [*cells, f"{case.flops / ours / rates[result.dtype]:.0%}"]
 
 
 def main() -> None:
@@ -173,29 +283,26 @@ def main() -> None:
     parser.add_argument(
         "--backend", choices=kernels.available_backends(), default=kernels.backend()
     )
+    parser.add_argument("--device", default="cpu", help="such as cuda")
     parser.add_argument("--only", default="", help="run the cases whose names contain this")
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    rate = matrix_product_rate()
-    print(
-        f"{options.backend}, {torch.get_num_threads()} threads, float32, torch {torch.__version__}"
-    )
-    print(f"Best matrix product: {rate / 1e9:.0f} GFLOP/s\n")
-    print("| Case | Ours, ms | Reference, ms | Best torch, ms | Share of that rate |")
-    print("|---|--:|--:|--:|--:|")
+    torch.backends.cudnn.allow_tf32 = False  # The rivals must be as accurate as we are.
+    if options.device != "cpu":  # It slows every torch call a little.
+        torch.set_default_device(options.device)
     with kernels.use_backend(options.backend):
-        for case in cases():
-            if options.only not in case.name:
-                continue
-            result, ours = case.ours(), best_time(case.ours)
-            cells = [case.name, f"{1e3 * ours:.3g}"]
-            for rivals in (case.references, case.best_torch):
-                for rival in rivals:
-                    assert (rival() - result).abs().max() < 1e-3 * result.abs().max(), case.name
-                theirs = min(map(best_time, rivals))
-                cells.append(f"{1e3 * theirs:.3g} ({theirs / ours:.1f}×)")
-            print("|", " | ".join(cells), f"| {case.flops / ours / rate:.0%} |", flush=True)
+        backend, threads = kernels.backend(options.device), torch.get_num_threads()
+        print(f"{backend}, {threads} threads, torch {torch.__version__}")
+        rates = {dtype: matrix_product_rate(dtype) for dtype in (torch.float32, torch.float64)}
+        for dtype, rate in rates.items():
+            print(f"Best matrix product in {dtype}: {rate / 1e9:.0f} GFLOP/s")
+        chosen = (case for case in cases() if options.only in case.name)
+        for rivals, table in groupby(chosen, lambda case: list(case.rivals)):
+            print("\n| Case | Ours |", " | ".join(rivals), "| Share of that rate |")
+            print("|---|" + "--:|" * (len(rivals) + 2))
+            for case in table:
+                print("|", " | ".join(compare(case, rates)), "|", flush=True)
 
 
 if __name__ == "__main__":

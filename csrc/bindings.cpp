@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <tuple>
 #include <vector>
@@ -24,8 +25,15 @@ std::vector<const Backend*> runnable_backends() {
 #if defined(AUDITKIT_HAS_avx2)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl"))
+      __builtin_cpu_supports("avx512vl")) {
+    static Backend with_bytes = avx512::backend;
+    with_bytes.name = "cpu-avx512-vnni";
+    with_bytes.float32.min_distances = vnni::min_distances_float32;
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512cd"))
+      backends.push_back(&with_bytes);
     backends.push_back(&avx512::backend);
+  }
   if (has_avx2) backends.push_back(&avx2::backend);
 #elif defined(AUDITKIT_HAS_neon)
   backends.push_back(&neon::backend);
@@ -41,10 +49,36 @@ void require_shape(const py::array& array, const Shape& shape) {
 }
 
 template <class T>
-const T* weights_or_null(const std::optional<Array<T>>& weights, Index count) {
-  if (!weights) return nullptr;
-  require_shape(*weights, {count});
-  return weights->data();
+const T* data_or_null(const std::optional<Array<T>>& array, const Shape& shape,
+                      bool needed = false) {
+  if (!array && needed) throw py::value_error("an array is missing");
+  if (!array) return nullptr;
+  require_shape(*array, shape);
+  return array->data();
+}
+
+// The layer's fan-in and fan-out, and then its arrays in the order of Layer's members.
+template <class T>
+using LayerArrays = std::tuple<Index, Index, std::array<std::optional<Array<T>>, 9>>;
+
+template <class T>
+Layer<T> make_layer(const LayerArrays<T>& given, const Mlp<T>& mlp, Index position) {
+  const auto& [fan_in, fan_out, arrays] = given;
+  const auto& [weights, inputs, slopes, gradients, bends, vectors, bias_vectors, products,
+               bias_products] = arrays;
+  const Shape by_case{mlp.count, fan_out}, matrices{mlp.vector_count, fan_out, fan_in};
+  const Shape biases{mlp.vector_count, fan_out};
+  return {fan_in,
+          fan_out,
+          data_or_null(weights, {fan_out, fan_in}, position > 0),
+          data_or_null(inputs, {mlp.count, fan_in}, vectors.has_value()),
+          data_or_null(slopes, by_case, position + 1 < mlp.depth),
+          data_or_null(gradients, by_case),
+          data_or_null(bends, by_case),
+          data_or_null(vectors, matrices),
+          data_or_null(bias_vectors, biases),
+          const_cast<T*>(data_or_null(products, matrices, vectors.has_value())),
+          const_cast<T*>(data_or_null(bias_products, biases, bias_vectors.has_value()))};
 }
 
 template <class T>
@@ -123,7 +157,7 @@ void bind_kernels(py::class_<Runner>& runner) {
         const Rbf<T> rbf = make_rbf(points, others, gamma);
         Array<T> sums(Shape{rbf.count});
         self.run((self.backend->*Table).rbf_sums, threads, rbf,
-                 weights_or_null(weights, rbf.other_count), sums.mutable_data());
+                 data_or_null(weights, {rbf.other_count}), sums.mutable_data());
         return sums;
       },
       py::arg("threads"), exact("points"), exact("others"), py::arg("gamma"), exact("weights"));
@@ -144,7 +178,7 @@ void bind_kernels(py::class_<Runner>& runner) {
          const Optional& weights, bool bias, double damping) {
         const Head<T> head{features.data(),
                            probabilities.data(),
-                           weights_or_null(weights, features.shape(0)),
+                           data_or_null(weights, {features.shape(0)}),
                            features.shape(0),
                            features.shape(1),
                            probabilities.shape(1),
@@ -161,6 +195,24 @@ void bind_kernels(py::class_<Runner>& runner) {
       },
       py::arg("threads"), exact("features"), exact("probabilities"), exact("vectors"),
       exact("weights"), py::arg("bias"), py::arg("damping"));
+
+  runner.def(
+      "mlp_hvp",
+      [](const Runner& self, int threads, In probabilities, Index vector_count,
+         const std::vector<LayerArrays<T>>& given) {
+        Mlp<T> mlp{nullptr, probabilities.data(), Index(given.size()), probabilities.shape(0),
+                   vector_count};
+        std::vector<Layer<T>> layers;
+        for (Index at = 0; at < mlp.depth; ++at) {
+          layers.push_back(make_layer(given[at], mlp, at));
+          if (at > 0 && layers[at].fan_in != layers[at - 1].fan_out)
+            throw py::value_error("the layers do not fit together");
+        }
+        require_shape(probabilities, {mlp.count, layers.at(mlp.depth - 1).fan_out});
+        mlp.layers = layers.data();
+        self.run((self.backend->*Table).mlp_hvp, threads, mlp);
+      },
+      py::arg("threads"), exact("probabilities"), py::arg("vector_count"), exact("layers"));
 }
 
 }  // namespace

@@ -38,6 +38,27 @@ struct Head {
   double damping;
 };
 
+// A linear layer, and the activation after it, as the forward and backward passes left them.
+template <class T>
+struct Layer {
+  Index fan_in, fan_out;
+  const T* weights;       // [fan_out, fan_in]; the first layer needs none
+  const T* inputs;        // [count, fan_in]; needed with vectors
+  const T* slopes;        // [count, fan_out]: the activation's derivative; the last layer has none
+  const T* gradients;     // [count, fan_out]: the loss's, in the outputs; null for Gauss-Newton
+  const T* bends;         // [count, fan_out]: the gradient times the second derivative, or null
+  const T* vectors;       // [vector_count, fan_out, fan_in], or null if the weights are fixed
+  const T* bias_vectors;  // [vector_count, fan_out], or null
+  T *products, *bias_products;
+};
+
+template <class T>
+struct Mlp {
+  const Layer<T>* layers;  // [depth]
+  const T* probabilities;  // [count, the last layer's fan_out]
+  Index depth, count, vector_count;
+};
+
 template <class T>
 struct Kernels {
   void (*min_distances)(const Team&, const Search<T>&, T* distances, Index* winners);
@@ -49,6 +70,7 @@ struct Kernels {
   // Returns how far any row of probabilities is from summing to 1.
   double (*head_hvp)(const Team&, const Head<T>&, const T* vectors, Index vector_count,
                      T* products);
+  void (*mlp_hvp)(const Team&, const Mlp<T>&);
 };
 
 struct Backend {
@@ -59,6 +81,9 @@ struct Backend {
 
 namespace avx512 {
 extern const Backend backend;
+}
+namespace vnni {
+void min_distances_float32(const Team&, const Search<float>&, float* distances, Index* winners);
 }
 namespace avx2 {
 extern const Backend backend;

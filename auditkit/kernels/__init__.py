@@ -4,9 +4,10 @@ All tensors of one call share a device and a type, float32 or float64, and so do
 A wrong type raises `TypeError` and a wrong shape `ValueError`. Any strides will do.
 """
 
-from auditkit.kernels._backends import available_backends, backend, use_backend
+from auditkit.kernels._backends import available_backends, backend, on_device, use_backend
 from auditkit.kernels._distances import min_distances
 from auditkit.kernels._hessian import head_hvp
+from auditkit.kernels._networks import network_gnvp, network_hvp
 from auditkit.kernels._rbf import rbf_columns, rbf_sums
 
 __all__ = [
@@ -14,6 +15,9 @@ __all__ = [
     "backend",
     "head_hvp",
     "min_distances",
+    "network_gnvp",
+    "network_hvp",
+    "on_device",
     "rbf_columns",
     "rbf_sums",
     "use_backend",

@@ -34,5 +34,12 @@ class Runner:
         bias: bool,
         damping: float,
     ) -> tuple[Array, float]: ...
+    def mlp_hvp(
+        self,
+        threads: int,
+        probabilities: Array,
+        vector_count: int,
+        layers: list[tuple[int, int, list[Array | None]]],
+    ) -> None: ...
 
 def runners(launch: int, /) -> list[Runner]: ...

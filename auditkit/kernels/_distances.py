@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from auditkit.kernels import _twins
-from auditkit.kernels._backends import as_array, runner_for
+from auditkit.kernels._backends import as_array, cuda_for, runner_for
 from auditkit.kernels._checks import check_tensors
 
 
@@ -31,6 +31,8 @@ def min_distances(patches: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _search(patches: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
+    if cuda := cuda_for("min_distances", patches):
+        return cuda.min_distances(patches, prototypes)
     if (runner := runner_for(patches)) is None:
         return _twins.min_distances(patches, prototypes)
     threads = torch.get_num_threads()
@@ -44,6 +46,7 @@ class _MinDistances(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
         ctx.runner = runner_for(inputs[0])
+        ctx.cuda = cuda_for("min_distances", inputs[0])
         ctx.mark_non_differentiable(output[1])
         ctx.save_for_backward(*inputs, output[1])
 
@@ -51,8 +54,10 @@ class _MinDistances(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         patches, prototypes, winners = ctx.saved_tensors
         # Gradients are on here when a second derivative is wanted, which needs the twin's graph.
-        if ctx.runner is None or torch.is_grad_enabled():
+        if torch.is_grad_enabled() or not (ctx.cuda or ctx.runner):
             return _twins.min_distances_backward(patches, prototypes, winners, upstream)
+        if ctx.cuda:
+            return tuple(ctx.cuda.min_distances_backward(patches, prototypes, winners, upstream))
         arrays = map(as_array, (patches, prototypes, winners, upstream))
         gradients = ctx.runner.min_distances_backward(
             torch.get_num_threads(), *arrays, *ctx.needs_input_grad

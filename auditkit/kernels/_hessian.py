@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from auditkit.kernels import _twins
-from auditkit.kernels._backends import as_array, runner_for
+from auditkit.kernels._backends import as_array, cuda_for, runner_for
 from auditkit.kernels._checks import check_tensors
 
 # Wide enough for a softmax taken in half precision.
@@ -45,8 +45,9 @@ def head_hvp(
             f"vectors must have {width + bias} columns for {width} features "
             f"{'and a' if bias else 'and no'} bias, not {vectors.shape[2]}"
         )
-    if (runner := runner_for(features)) is None:
-        products = _twins.head_hvp(features, probabilities, vectors, weights, bias, damping)
+    if (cuda := cuda_for("head_hvp", features)) or (runner := runner_for(features)) is None:
+        multiply = cuda.head_hvp if cuda else _twins.head_hvp
+        products = multiply(features, probabilities, vectors, weights, bias, damping)
         softmax = probabilities.shape[1] > 1
         unbalanced = softmax and bool(((probabilities.sum(1) - 1).abs() > _SUM_TOLERANCE).any())
     else:

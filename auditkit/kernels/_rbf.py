@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from auditkit.kernels import _twins
-from auditkit.kernels._backends import as_array, runner_for
+from auditkit.kernels._backends import as_array, cuda_for, runner_for
 from auditkit.kernels._checks import check_gamma, check_tensors
 
 
@@ -18,6 +18,8 @@ def rbf_sums(points: Tensor, others: Tensor, gamma: float, weights: Tensor | Non
     """
     check_tensors(points=(points, "nc"), others=(others, "mc"), weights=(weights, "m"))
     gamma = check_gamma(gamma)
+    if cuda := cuda_for("rbf_sums", points):
+        return cuda.rbf_sums(points, others, gamma, weights)
     if (runner := runner_for(points)) is None:
         return _twins.rbf_sums(points, others, gamma, weights)
     left = as_array(points)

@@ -1,5 +1,7 @@
 """Each kernel in plain torch: its definition, and what runs on devices other than the CPU."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -81,3 +83,50 @@ def head_hvp(
         curved = curved * weights[:, None]
     mean = torch.einsum("mnk,nd->mkd", curved, features) / max(count, 1)
     return (mean + damping * vectors).to(dtype)
+
+
+@torch.enable_grad()
+def network_hvp(
+    logits: Tensor, labels: Tensor | None, parameters: Sequence[Tensor], vectors: Sequence[Tensor]
+) -> list[Tensor]:
+    """By autograd, in the network's own type. Without labels, for the Gauss-Newton matrix."""
+    probabilities = logits.sigmoid() if logits.shape[1] == 1 else logits.softmax(dim=1)
+    if labels is None:
+        probabilities = probabilities.detach()
+        upstream = torch.zeros_like(logits, requires_grad=True)
+    else:
+        classes = torch.arange(logits.shape[1], device=logits.device) + (logits.shape[1] == 1)
+        upstream = (probabilities - (labels[:, None] == classes).to(logits)) / len(logits)
+    gradients = _pull_back([logits], parameters, [upstream], create_graph=True)
+
+    def product(vector: Sequence[Tensor]) -> list[Tensor]:
+        if labels is not None:
+            return _pull_back(gradients, parameters, vector)
+        # The gradients are linear in `upstream`, so going back through them applies the Jacobian.
+        weighted = probabilities * _pull_back(gradients, [upstream], vector)[0]
+        curved = weighted - probabilities * weighted.sum(dim=1, keepdim=True)
+        return _pull_back([logits], parameters, [curved / len(logits)])
+
+    products = [product(vector) for vector in zip(*vectors, strict=True)]
+    return [torch.stack(parts) for parts in zip(*products, strict=True)]
+
+
+def _pull_back(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    upstream: Sequence[Tensor],
+    create_graph: bool = False,
+) -> list[Tensor]:
+    """Autograd's gradients, with zeros where an output does not depend on an input."""
+    live = [at for at, output in enumerate(outputs) if output.requires_grad]
+    if not live:
+        return [torch.zeros_like(tensor) for tensor in inputs]
+    found = torch.autograd.grad(
+        [outputs[at] for at in live],
+        inputs,
+        [upstream[at] for at in live],
+        retain_graph=True,
+        create_graph=create_graph,
+        materialize_grads=True,
+    )
+    return list(found)

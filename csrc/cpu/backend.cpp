@@ -2,6 +2,7 @@
 #include "distances.h"
 #include "distances_backward.h"
 #include "hessian.h"
+#include "mlp.h"
 #include "rbf.h"
 
 #define AUDITKIT_QUOTE(text) #text
@@ -10,8 +11,9 @@
 namespace auditkit::AUDITKIT_TARGET {
 
 template <class T>
-constexpr Kernels<T> kKernels{min_distances<T>, min_distances_backward<T>, rbf_sums<T>,
-                              rbf_columns<T>, head_hvp<T>};
+constexpr Kernels<T> kKernels{min_distances<T>, min_distances_backward<T>,
+                              rbf_sums<T>,      rbf_columns<T>,
+                              head_hvp<T>,      mlp_hvp<T>};
 
 const Backend backend{AUDITKIT_NAME(AUDITKIT_TARGET), kKernels<float>, kKernels<double>};
 

@@ -37,6 +37,16 @@ struct Contest {
       best = {candidate, patch};
   }
 
+  // The same, for a known distance that is as likely to win as to lose: that takes no branch.
+  AUDITKIT_INLINE void offer_unforeseeable(Nearest& best, Index patch, double candidate) const {
+    const double margin = 1.0 + relative_error<T>(width);
+    const Index wins = candidate * margin < best.distance;
+    const bool is_close = wins + (candidate > best.distance * margin) == 0;
+    if (is_close || candidate <= kSmallestDistance) [[unlikely]]
+      return offer(best, patch);
+    best = {lesser(candidate, best.distance), best.patch + ((patch - best.patch) & -wins)};
+  }
+
   bool is_nearer(Index patch, Index holder) const {
     const double ours = precise_distance(patches + patch * width, prototype, width);
     const double theirs = precise_distance(patches + holder * width, prototype, width);
@@ -49,6 +59,8 @@ struct Contest {
 template <class T>
 class Screen {
  public:
+  static constexpr Index kGroupBytes = 256 << 10;
+
   Screen(const Frame<T>& frame, Index group_size)
       : frame_(frame),
         rows_(kSearchRows, frame.width),
@@ -58,23 +70,46 @@ class Screen {
 
   void search(const T* patches, Index start, Index length, const T* prototypes, Index count,
               Nearest* best) {
-    if (std::exchange(prototypes_, prototypes) != prototypes || columns_.count != count)
-      columns_.fill(frame_, prototypes, count);
+    if (prototypes != prototypes_ || count != count_) {
+      prototypes_ = prototypes;
+      count_ = count;
+      set_prototypes();
+    }
     std::fill_n(+ceilings_, round_up(count, kLanes<T>), Limits<T>::infinity());
     const Pieces chunks(length, kSearchRows, 6);
     for (Index chunk = 0; chunk < chunks.count; ++chunk) {
       const Index first_patch = start + chunks.start(chunk);
       rows_.fill(frame_, patches + first_patch * frame_.width, chunks.length(chunk));
       rule_out_repeats(patches + first_patch * frame_.width);
-      for (Index panel = 0; panel < count; panel += kPanel<T>) {
-        score(panel);
-        for (Index first = panel; first < std::min(count, panel + kPanel<T>); first += kLanes<T>)
-          decide(patches, first_patch, first, best);
-      }
+      search_chunk(patches, first_patch, 0, best);
     }
   }
 
- private:
+ protected:
+  virtual void set_prototypes() { columns_.count = 0; }
+
+  // Offers the chunk that is in rows_ to the prototypes from `panel` on.
+  virtual void search_chunk(const T* patches, Index first_patch, Index panel, Nearest* best) {
+    if (columns_.count == 0) columns_.fill(frame_, prototypes_, count_);
+    for (; panel < count_; panel += kPanel<T>) {
+      score(panel);
+      for (Index first = panel; first < std::min(count_, panel + kPanel<T>); first += kLanes<T>)
+        decide(patches, first_patch, first, best);
+    }
+  }
+
+  // Lowers a vector of prototypes' ceilings, and gives the scores above which no row can win.
+  Vector<T> tighten(Index first, const T* half_norms) {
+    const Index width = frame_.width;
+    // Wherever a score might overflow or be NaN, so does the error, and no row is ruled out.
+    const Vector<T> size = (load(half_norms) + rows_.largest_half_norm) * 8;
+    const Vector<T> error = size * (relative_error<T>(width) / 8) + Limits<T>::min() * width;
+    const Vector<T> ceiling =
+        lesser(lowest_[first % kPanel<T> / kLanes<T>] + error, load<T>(ceilings_ + first));
+    store<T>(ceilings_ + first, ceiling);
+    return ceiling + error;
+  }
+
   // A blank background repeats one patch, and every copy would tie and need its direct distance.
   void rule_out_repeats(const T* patches) {
     const Index width = frame_.width;
@@ -110,15 +145,8 @@ class Screen {
   void decide(const T* patches, Index first_patch, Index first, Nearest* best) {
     const T* scores = scores_ + first % kPanel<T>;
     const Index rows = rows_.count, width = frame_.width;
-    const Vector<T> lowest = lowest_[first % kPanel<T> / kLanes<T>];
-
-    // Wherever a score might overflow or be NaN, so does the error, and no row is ruled out.
-    const Vector<T> size = (load<T>(columns_.half_norms + first) + rows_.largest_half_norm) * 8;
-    const Vector<T> error = size * (relative_error<T>(width) / 8) + Limits<T>::min() * width;
-    const Vector<T> ceiling = lesser(lowest + error, load<T>(ceilings_ + first));
-    store<T>(ceilings_ + first, ceiling);
-    const Vector<T> limit = ceiling + error;
-    if (all_lanes(lowest > limit)) return;
+    const Vector<T> limit = tighten(first, columns_.half_norms + first);
+    if (all_lanes(lowest_[first % kPanel<T> / kLanes<T>] > limit)) return;
 
     // One sum holds the number of survivors above kOne, and a lone survivor's row below it.
     constexpr IntegerLike<T> kOne = 1 << 16;
@@ -141,6 +169,7 @@ class Screen {
 
   const Frame<T>& frame_;
   const T* prototypes_ = nullptr;
+  Index count_ = 0;
   Rows<T> rows_;
   Columns<T> columns_;
   Buffer<T> scores_;
@@ -156,7 +185,7 @@ void search_directly(const T* patches, Index start, Index length, const T* proto
       Contest<T>{patches, prototypes + prototype * width, width}.offer(best[prototype], patch);
 }
 
-template <class T>
+template <class T, class Searcher = Screen<T>>
 void min_distances(const Team& team, const Search<T>& search, T* distances, Index* winners) {
   const Index images = search.images, count = search.prototype_count, width = search.width;
   if (images == 0 || count == 0) return;
@@ -164,7 +193,8 @@ void min_distances(const Team& team, const Search<T>& search, T* distances, Inde
   // A group of prototypes stays in the second-level cache while the patches stream past. How the
   // work is cut may follow the thread count, because the screen never changes the winner.
   const Index wanted_tasks = 8 * team.threads;
-  const Index cached = std::max<Index>(4 * kPanel<T>, (256 << 10) / sizeof(T) / (width + 1));
+  const Index cached =
+      std::max<Index>(4 * kPanel<T>, Searcher::kGroupBytes / sizeof(T) / (width + 1));
   const Index units = images * divide_up(search.count, 8 * kSearchRows);
   const Pieces groups(count, std::min(cached, count * units / wanted_tasks), kPanel<T>);
   const Index wanted_segments = divide_up(wanted_tasks, images * groups.count);
@@ -174,7 +204,7 @@ void min_distances(const Team& team, const Search<T>& search, T* distances, Inde
   const Frame<T> frame(search.prototypes, count, width, 1);
   Tasks tasks(groups.count * images * segments.count);
   tasks.run(team, 1.0 * images * search.count * count * (width / kLanes<T> + 1), [&] {
-    Screen<T> screen(frame, groups.size);
+    Searcher screen(frame, groups.size);
     Buffer<Nearest> best(groups.size);
     for (Index task; tasks.take(task);) {
       const Index segment = task % segments.count, image = task / segments.count % images;

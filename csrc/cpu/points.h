@@ -8,7 +8,7 @@
 namespace auditkit::AUDITKIT_TARGET {
 
 template <class T>
-AUDITKIT_INLINE T sum_squared_differences(const T* left, const T* right, Index width) {
+AUDITKIT_INLINE Vector<T> squared_differences(const T* left, const T* right, Index width) {
   Vector<T> sums{}, other_sums{};
   Index at = 0;
   // Two sums take turns, so that neither waits for its last addition.
@@ -23,13 +23,13 @@ AUDITKIT_INLINE T sum_squared_differences(const T* left, const T* right, Index w
     const Vector<T> difference = read(left + at) - read(right + at);
     sums += difference * difference;
   });
-  return sum_lanes(sums);
+  return sums;
 }
 
 template <class T>
 [[gnu::noinline]] double precise_distance(const T* left, const T* right, Index width) {
   if constexpr (std::is_same_v<T, double>) {
-    return sum_squared_differences(left, right, width);
+    return sum_lanes(squared_differences(left, right, width));
   } else {
     using Wide = typename VectorOf<double, 2 * kVectorBytes>::type;
     Wide sums{};
@@ -44,12 +44,15 @@ template <class T>
   }
 }
 
+// Below this, a float32 sum of squares may have lost terms to underflow.
+constexpr float kSmallestDistance = 1e-30f;
+
 // The squared distance to T's precision, but with the range of a double.
 template <class T>
 AUDITKIT_INLINE double distance(const T* left, const T* right, Index width) {
-  const T sum = sum_squared_differences(left, right, width);
+  const T sum = sum_lanes(squared_differences(left, right, width));
   if constexpr (std::is_same_v<T, float>)
-    if (!(sum > 1e-30f && sum < 1e38f)) [[unlikely]]
+    if (!(sum > kSmallestDistance && sum < 1e38f)) [[unlikely]]
       return precise_distance(left, right, width);
   return sum;
 }

@@ -43,6 +43,12 @@ template <class T>
 constexpr Index kLanes = kVectorBytes / sizeof(T);
 
 template <class T>
+constexpr Integers<T> kLaneNumbers = []<int... Lane>(std::integer_sequence<int, Lane...>) {
+  return Integers<T>{Lane...};
+}
+(std::make_integer_sequence<int, kLanes<T>>());
+
+template <class T>
 AUDITKIT_INLINE Vector<T> splat(T value) {
   return value - Vector<T>{};
 }
@@ -65,7 +71,7 @@ AUDITKIT_INLINE Vector<T> load_first(const T* source, Index count) {
 #if defined(__AVX512F__) && !defined(AUDITKIT_SANITIZE)  // The sanitizer cannot see masked loads.
   return (Vector<T>)_mm512_maskz_loadu_epi32((1u << (count * sizeof(T) / 4)) - 1, source);
 #elif defined(__AVX2__) && !defined(AUDITKIT_SANITIZE)
-  const auto mask = Integers<float>{0, 1, 2, 3, 4, 5, 6, 7} < int(count * sizeof(T) / 4);
+  const auto mask = kLaneNumbers<float> < int(count * sizeof(T) / 4);
   return (Vector<T>)_mm256_maskload_ps(reinterpret_cast<const float*>(source), (__m256i)mask);
 #else
   Vector<T> values{};

@@ -41,6 +41,14 @@ def test_the_thread_count_changes_no_bit(backend, normal):
         torch.testing.assert_close(every_result(points), alone, rtol=0, atol=0)
 
 
+@pytest.mark.skipif("cpu-avx512-vnni" not in COMPILED, reason="needs AVX-512 VNNI")
+def test_the_screen_in_bytes_changes_no_bit():
+    points = torch.randn(4200, 83, generator=torch.Generator().manual_seed(0))
+    with kernels.use_backend("cpu-avx512"):
+        expected = every_result(points)
+    torch.testing.assert_close(every_result(points), expected, rtol=0, atol=0)
+
+
 def test_calls_from_several_python_threads_agree(normal):
     points = normal(2100, 37)
     torch.set_num_threads(2)

@@ -91,6 +91,55 @@ def test_stray_values(normal, value, p):
     assert_matches_twin(patches, prototypes)
 
 
+@pytest.mark.parametrize(
+    "layout", ["normal", "sparse", "one wide channel", "uneven norms", "whole", "copies", "far"]
+)
+def test_shapes_that_are_screened_in_bytes(normal, layout):
+    for b, n, c, p in np.random.default_rng(5).integers(
+        [2, 64, 24, 64], [4, 300, 140, 150], (3, 4)
+    ):
+        points = normal(b * n + p, c)
+        points = {
+            "sparse": (points - 1).relu(),
+            "one wide channel": points * torch.tensor([1e3] + [1] * (c - 1)),
+            "uneven norms": points * (3 * normal(len(points), 1)).exp(),
+            "whole": (points / 2).round(),
+            "copies": points[torch.arange(len(points)) % 50],
+            "far": points + 1e5,
+        }.get(layout, points)
+        assert_matches_twin(points[p:].view(b, n, c), points[:p])
+
+
+@pytest.mark.parametrize("swap", [False, True])
+def test_rounding_to_bytes_that_all_falls_one_way(normal, dtype, swap):
+    """Points in steps of 1, where the winner loses nearly the whole bound and the next gains it."""
+    signs = normal(64).sign()
+    signs[0] = 0
+    anchor = 127 * torch.eye(64, dtype=dtype)[0]
+    # Zeros hold the centre at the origin, and far patches keep the survivors few.
+    patches, prototypes = 500 * normal(1, 128, 64), torch.zeros(64, 64, dtype=dtype)
+    if swap:
+        prototypes[-1] = anchor + 0.49 * signs
+        patches[0, 5], patches[0, 9] = anchor - 127 * signs, anchor + 127 * signs
+        patches[0, 9, 0] -= 124
+    else:
+        prototypes[-1] = 127 * signs
+        patches[0, 5], patches[0, 9] = anchor + 0.51 * signs, anchor + 0.49 * signs
+        patches[0, 5, 0] += 2e-2
+        patches[0, 5, 1:6] *= -1
+    assert min_distances(patches, prototypes)[1][0, -1] == 9
+    assert_matches_twin(patches, prototypes)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-21, 1e-16, 1e13, 1e18])
+def test_tiny_huge_and_stray_values_among_bytes(normal, scale):
+    patches, prototypes = scale * normal(2, 400, 30), scale * normal(70, 30)
+    patches[0, 130, 3], patches[1, 250, 29] = torch.nan, torch.inf
+    assert_matches_twin(patches, prototypes)
+    prototypes[69, 0] = torch.nan
+    assert_matches_twin(patches, prototypes)
+
+
 def test_views(normal):
     assert_matches_twin(normal(3, 20, 49).transpose(1, 2), normal(30, 41)[::2, 1::2])
 

@@ -58,8 +58,9 @@ def test_the_whole_range_of_the_exponential(dtype):
     limits = torch.finfo(dtype)
     points = torch.linspace(0, -1.1 * math.log(limits.tiny), 5000, dtype=dtype).sqrt()[:, None]
     powers = points[:, 0].double().square()
-    error = (rbf_columns(points, points[:1], 1)[0] - torch.exp(-powers)).abs()
-    assert (error <= limits.eps * (4 + 2 * powers) * torch.exp(-powers) + limits.tiny).all()
+    for terms in (rbf_columns(points, points[:1], 1)[0], rbf_sums(points, points[:1], 1)):
+        error = (terms - torch.exp(-powers)).abs()
+        assert (error <= limits.eps * (4 + 2 * powers) * torch.exp(-powers) + limits.tiny).all()
 
 
 @pytest.mark.parametrize("gamma", [0, 0.02, 0.5, 50, 1e60])
