@@ -43,7 +43,7 @@ class Fingerprints:
             _libraries(DISTRIBUTION),
             [
                 platform.python_version(),
-                kernels.backend(),
+                kernels.backend(config.run.device),
                 config.run.device,
                 config.run.batch_size,
             ],

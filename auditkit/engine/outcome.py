@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from auditkit import kernels
 from auditkit.engine.annexing import AnnexBuilder
 from auditkit.engine.context import Context
 from auditkit.engine.decisions import sides
@@ -53,7 +54,8 @@ def validate(bench: Workbench, step: Step, context: Context[Any]) -> Outcome | N
 def run_method(bench: Workbench, step: Step, context: Context[Any]) -> Outcome:
     name, annex = step.method.name, AnnexBuilder(bench.subject, bench.passes)
     try:
-        result = _checked(step.method.run(context), name)
+        with kernels.on_device(bench.setup.config.run.device):
+            result = _checked(step.method.run(context), name)
         status: Status = "ok" if all(check.passed for check in result.checks) else "unreliable"
         public, personal = annex.take(name, result)
         evidence = Evidence(
@@ -88,11 +90,12 @@ def explain_case(
     versus: str | None = None,
 ) -> Grounds | None:
     try:
-        if bench.subject.is_regression:
-            explanation = method.explain_amount(context, case)
-        else:
-            _, rival = sides(bench.subject, bench.passes, case, versus)
-            explanation = method.explain(context, case, rival)
+        with kernels.on_device(bench.setup.config.run.device):
+            if bench.subject.is_regression:
+                explanation = method.explain_amount(context, case)
+            else:
+                _, rival = sides(bench.subject, bench.passes, case, versus)
+                explanation = method.explain(context, case, rival)
     except NotApplicable:
         return None
     return explanation and annex.take_grounds(method.name, case, explanation)

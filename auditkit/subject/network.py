@@ -46,7 +46,7 @@ class Network(Model):
         output_kind: Literal["logits", "probabilities"] | None = None,
         device: str = "cpu",
     ) -> None:
-        self.device = _usable_device(device)
+        self.device = usable_device(device)
         self.module = module.eval().requires_grad_(False).to(self.device)
         self.identity = identity
         self.set_encoder(encoder)
@@ -220,7 +220,7 @@ class Network(Model):
         return raw.clamp_min(torch.finfo(raw.dtype).tiny).log()
 
 
-def _usable_device(name: str) -> torch.device:
+def usable_device(name: str) -> torch.device:
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).cpu()
