@@ -58,6 +58,8 @@ def _show(annex: "Annex") -> None:
             f"({wording.number(decision.versus_probability, 2)}). "
             f"The recorded label is {details.label}."
         )
+    if decision.rule:
+        say(decision.rule)
     if decision.reasons_from:
         unit = decision.grounds[decision.reasons_from].unit
         _section(headings[0], [_reason(r, unit) for r in decision.reasons])
@@ -69,7 +71,7 @@ def _show(annex: "Annex") -> None:
         lines = [grounds.summary, *failed]
         for exhibit in grounds.exhibits:
             for shelf in exhibit.shelves if exhibit.kind == "gallery" else []:
-                cases = [example.case for example in shelf.examples if example.case]
+                cases = [e.case for e in shelf.examples if e.case and e.case != decision.case]
                 named = ", ".join(f"{case} ({annex.cases[case].label})" for case in cases)
                 lines += [f"{shelf.title}: {named}"] if cases else []
         _section(f"{decision.titles[method]}{' (UNRELIABLE)' if failed else ''}", lines)

@@ -52,6 +52,7 @@ def describe(
     data, row = subject.locate(case)
     probability = versus_probability = None
     is_below = is_refusal = False
+    rule = ""
     if subject.is_regression:
         predicted = passes.amounts(data)[row]
         average = passes.amounts(subject.train or subject.test).mean()
@@ -62,6 +63,8 @@ def describe(
         decision, alternative = subject.class_name(decided), subject.class_name(rival)
         probability, versus_probability = passes.outputs(data).probabilities[row, [decided, rival]]
         is_refusal = subject.task.classes[decided] == subject.words.refusal
+        if (threshold := subject.task.threshold) and (positive := subject.task.positive) is not None:
+            rule = f"It decides {subject.class_name(positive)} from a probability of {threshold:g} up."
     usable = {name: said for name, said in grounds.items() if said.reasons and said.reliable}
     # Reasons that account for the whole of the model's output come before any approximation.
     source = max(usable, key=lambda name: usable[name].complete, default=None)
@@ -88,6 +91,7 @@ def describe(
         probability=probability,
         versus=alternative,
         versus_probability=versus_probability,
+        rule=rule,
         reasons=[state(reason) for reason in toward[:_REASONS_THAT_MATTER]],
         against=[state(reason) for reason in against[:1]],
         reasons_from=source,

@@ -65,6 +65,8 @@ class Decision(Record):
     """None for a regression: `decision` is then its amount, and `versus` its average one."""
     versus: str
     versus_probability: float | None
+    rule: str = ""
+    """The threshold in words, where there is one: the decision need not be the likelier class."""
     reasons: list[StatedReason]
     """The few that pushed hardest toward the decision, each beyond its sampling error."""
     against: list[StatedReason]

@@ -94,7 +94,7 @@ class Robustness(Method[RobustnessSettings]):
                 value=worst.flips.value,
                 low=max(outcome.surely_above for outcome in judged),
                 high=max(outcome.flips.high or 0 for outcome in judged),
-                label=f"Share of {terms.answer}s {terms.moved} by the worst change",
+                label=f"Share of {terms.answer}s {terms.moved} by the worst judged change",
                 better="lower",
                 # More test data narrows the interval only if all of it is used.
                 sample_size=len(test) if len(trials.rows) == len(test) else None,
@@ -107,10 +107,15 @@ class Robustness(Method[RobustnessSettings]):
                 f"{worst.change.label.lower()} {terms.moved} the most {terms.answer}s: "
                 f"{wording.percent(worst.flips.value)}, and up to"
             )
+        aside = "".join(
+            f" {o.change.label} is not judged; it {terms.moved} {wording.percent(o.flips.value)}."
+            for o in outcomes
+            if o not in judged
+        )
         return Result(
-            answer=f"Of the small changes made to {cases}, {effect} "
+            answer=f"Of the {'judged' if aside else 'small'} changes made to {cases}, {effect} "
             f"{wording.percent(metrics[rate].high or 0)} could {terms.move} on new cases."
-            f"{terms.definition}",
+            f"{aside}{terms.definition}",
             metrics=metrics,
             findings=[outcome.finding for outcome in outcomes if outcome.finding],
             checks=[_control(trials, terms)],

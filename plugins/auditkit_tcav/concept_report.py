@@ -22,6 +22,7 @@ def report_concepts(context: TcavContext, study: Study) -> Result:
     return Result(
         answer=_answer(subject, conclusions),
         metrics=_metrics(subject, study, conclusions),
+        reliance={c.concept: shift(c.reading) for c in conclusions if c.reading is not None},
         findings=list(_findings(subject, settings, study, conclusions)),
         checks=[_check(settings, study, conclusions)],
         limits=_limits(subject, study),
