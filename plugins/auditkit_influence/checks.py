@@ -4,7 +4,7 @@ import numpy as np
 
 from auditkit.plugin import Check, Curve, Floats, Metric, Series
 from auditkit.wording import count, number
-from auditkit_influence.decisions import Traced
+from auditkit_influence.decisions import Effects
 from auditkit_influence.estimator import LARGEST_RESIDUAL, Estimator
 
 _LEAST_CORRELATION = 0.9
@@ -29,7 +29,7 @@ def solver_checks(estimator: Estimator) -> list[Check]:
     ]
 
 
-def refit_checks(traced: Traced) -> tuple[list[Check], dict[str, Metric]]:
+def refit_checks(traced: Effects) -> tuple[list[Check], dict[str, Metric]]:
     """The correlation tests the large changes, and the typical error tests the scale."""
     checks, metrics = [], {}
     allowed = _LARGEST_FIRST_ORDER_ERROR if traced.is_first_order else _LARGEST_ERROR
@@ -37,7 +37,8 @@ def refit_checks(traced: Traced) -> tuple[list[Check], dict[str, Metric]]:
         "shown": "each case shown",
         "random": f"each of {count(len(traced.random), 'random case')}",
     }
-    for kind, (estimated, real) in traced.pairs().items():
+    for kind, pair in traced.pairs().items():
+        estimated, real = (side / traced.unit_size for side in pair)
         error = float(np.median(np.abs(estimated - real) / np.abs(real).clip(_NEGLIGIBLE_CHANGE)))
         correlation = _correlation(estimated, real)
         metrics[f"refit_error_{kind}"] = Metric(value=error)
@@ -67,12 +68,12 @@ def _correlation(estimated: Floats, real: Floats) -> float | None:
     return float(np.corrcoef(estimated, real)[0, 1]) if estimated.std() else 0.0
 
 
-def refit_curve(traced: Traced) -> Curve:
+def refit_curve(traced: Effects) -> Curve:
     return Curve(
         title="Estimated influence against real refits",
         caption="Each point is one training case and one decision. A point on the line was "
         "estimated exactly.",
-        x_axis="Estimated change in log-odds without the case",
+        x_axis=f"Estimated change in {traced.unit} without the case",
         y_axis="Change after refitting",
         series=[
             Series(label=f"{kind.capitalize()} cases", x=x.tolist(), y=y.tolist(), style="points")

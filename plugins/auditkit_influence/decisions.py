@@ -1,7 +1,7 @@
 """The training cases behind single decisions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,8 +27,9 @@ _IN_A_GALLERY = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Traced:
-    targets: Targets
+class Effects:
+    """What leaving out each training case does to each target."""
+
     effects: Floats
     raising: list[Indices]
     """For each target, the cases that raise its log-odds most: leaving one out lowers them."""
@@ -37,6 +38,9 @@ class Traced:
     """Like `effects`, from real refits. NaN where there was none."""
     random: Indices
     is_first_order: bool
+    unit: str = field(default="log-odds", kw_only=True)
+    unit_size: float = field(default=1.0, kw_only=True)
+    """A large change, in that unit."""
 
     def shown(self) -> tuple[Indices, Indices]:
         """The pairs of target and training case that readers see."""
@@ -54,12 +58,27 @@ class Traced:
         }
 
 
+@dataclass(frozen=True, eq=False)
+class Traced(Effects):
+    targets: Targets
+
+
+def picks(context: InfluenceContext, effects: Floats) -> tuple[list[Indices], list[Indices]]:
+    """For each target, the cases that raise it most, and those that lower it most."""
+    top = context.settings.top
+    return [_top(row, top) for row in -effects], [_top(row, top) for row in effects]
+
+
+def random_cases(context: InfluenceContext) -> Indices:
+    return context.rng("refits").permutation(len(context.train))[:_RANDOM_REFITS]
+
+
 def trace(context: InfluenceContext, estimator: Estimator, targets: Targets) -> Traced:
-    effects, top = estimator.effects(targets), context.settings.top
-    raising, lowering = ([_top(row, top) for row in side] for side in (-effects, effects))
+    effects = estimator.effects(targets)
+    raising, lowering = picks(context, effects)
     refitted, random = np.full_like(effects, np.nan), np.arange(0)
     if isinstance(estimator, HeadEstimator):
-        random = context.rng("refits").permutation(effects.shape[1])[:_RANDOM_REFITS]
+        random = random_cases(context)
         cases = np.unique(np.concatenate([*raising, *lowering, random]))
         changes = estimator.refits(list(cases[:, None]))
         if np.isnan(changes).any():
@@ -70,7 +89,7 @@ def trace(context: InfluenceContext, estimator: Estimator, targets: Targets) -> 
         refitted[:, cases] = (
             targets.log_odds(estimator.logits_after(changes, targets)) - targets.log_odds()
         ).T
-    return Traced(targets, effects, raising, lowering, refitted, random, estimator.name != "exact")
+    return Traced(effects, raising, lowering, refitted, random, estimator.name != "exact", targets)
 
 
 def _top(scores: Floats, amount: int) -> Indices:
@@ -93,10 +112,10 @@ def concentration_curve(traced: Traced) -> Curve:
 
 
 def shelves(
-    traced: Traced, at: int, train: Dataset, titles: Sequence[str], most: int
+    traced: Effects, at: int, train: Dataset, titles: Sequence[str], most: int
 ) -> list[Shelf]:
     def example(case: int) -> Example:
-        note = f"Without it: {_signed(traced.effects[at, case])} log-odds"
+        note = f"Without it: {_signed(traced.effects[at, case])} {traced.unit}"
         if not np.isnan(real := traced.refitted[at, case]):
             note += f" (refitted: {_signed(real)})"
         return Example(case=train.case(case), note=note)

@@ -7,7 +7,7 @@ import numpy as np
 
 from auditkit.plugin import Check, Explanation, Gallery, Method, Metric, Result, Subject
 from auditkit.wording import count, number
-from auditkit_influence import checks, decisions, flips
+from auditkit_influence import amounts, checks, decisions, flips
 from auditkit_influence.chapter import Chapter
 from auditkit_influence.choice import check_coverage, estimator_for
 from auditkit_influence.comparison import report_comparison, second_context
@@ -32,6 +32,8 @@ class Influence(Method[InfluenceSettings]):
     position = 70
     title = "Influential training cases"
     question = "Which training cases shaped the model's decisions, and which labels look wrong?"
+    regression_question = "Which training cases shaped the predictions, and which look wrong?"
+    tasks = ("classification", "regression")
     family = "influence"
     settings = InfluenceSettings
     needs = {"train"}
@@ -54,7 +56,7 @@ class Influence(Method[InfluenceSettings]):
     )
 
     def hint(self, subject: Subject) -> str | None:
-        if subject.train is None or subject.model.network is None:
+        if subject.train is None or subject.model.network is None or subject.is_regression:
             return None
         return (
             '[methods.influence]\nlayers = "all"  # not only the last\n'
@@ -62,6 +64,9 @@ class Influence(Method[InfluenceSettings]):
         )
 
     def validate(self, context: InfluenceContext) -> None:
+        if context.subject.is_regression:
+            amounts.validate(context)
+            return
         check_coverage(context)
         named_groups(context)
         if context.settings.retrain is not None:
@@ -71,6 +76,8 @@ class Influence(Method[InfluenceSettings]):
 
     def run(self, context: InfluenceContext) -> Result:
         try:
+            if context.subject.is_regression:
+                return amounts.run(context)
             return _gather(context).result()
         except SolverFailure as failure:
             return Result(
@@ -81,9 +88,19 @@ class Influence(Method[InfluenceSettings]):
         try:
             return _explain(context, case, versus)
         except SolverFailure as failure:
-            return Explanation(
-                summary=f"No training cases are ranked. {failure}", checks=[_failed(failure)]
-            )
+            return _unranked(failure)
+
+    def explain_amount(self, context: InfluenceContext, case: str) -> Explanation:
+        try:
+            return amounts.explain(context, case)
+        except SolverFailure as failure:
+            return _unranked(failure)
+
+
+def _unranked(failure: SolverFailure) -> Explanation:
+    return Explanation(
+        summary=f"No training cases are ranked. {failure}", checks=[_failed(failure)]
+    )
 
 
 def _gather(context: InfluenceContext) -> Chapter:

@@ -54,7 +54,7 @@ def test_intervals_cover_the_truth_when_people_repeat():
     ],
 )
 def test_planted_faults_in_performance(model, expected):
-    assert codes(run("performance", model, made_up(500))) == expected
+    assert codes(run("performance", model, made_up(500, seed=1))) == expected
 
 
 def test_a_test_that_cannot_show_skill_leaves_a_doubt():

@@ -29,7 +29,7 @@ class FullInverse:
                 gram = gram[np.ix_(self.columns[a], self.columns[b])]
             hessian[self.spans[a], self.spans[b]] = gram
         hessian[np.diag_indices(len(hessian))] += (problem.l2 + problem.damping)[problem.active]
-        self.matrix = _invert_in_place(hessian)
+        self.matrix = invert_in_place(hessian)
 
     def __call__(self, vectors: Floats) -> Floats:
         problem = self.problem
@@ -75,7 +75,7 @@ class FullInverse:
         return padded
 
 
-def _invert_in_place(upper: Floats) -> Floats:
+def invert_in_place(upper: Floats) -> Floats:
     """From the upper triangle of a positive definite matrix."""
     if not len(upper):
         return upper
