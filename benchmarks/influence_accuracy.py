@@ -113,9 +113,8 @@ def children(seeds):
             ]
             warned += bool(found)
             named += any({f"train:{row}" for row in range(4)} <= set(f.cases) for f in found)
-        print(
-            f"{'planted' if planted else 'twin'}: warned {warned}, named all four {named}, of {len(seeds)}"
-        )
+        kind = "planted" if planted else "twin"
+        print(f"{kind}: warned {warned}, named all four {named}, of {len(seeds)}")
 
 
 def poison(seeds):

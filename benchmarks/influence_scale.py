@@ -54,10 +54,10 @@ def head(folder):
     pixels = (pictures * 255).round().byte()
     np.savez(
         folder / "train.npz",
-        x=torch.cat([pixels, pixels[:40_000].flip(2)]),
-        y=torch.cat([labels, labels[:40_000]]),
+        images=torch.cat([pixels, pixels[:40_000].flip(2)]),
+        labels=torch.cat([labels, labels[:40_000]]),
     )
-    np.savez(folder / "test.npz", x=pixels[-500:].flip(2), y=labels[-500:])
+    np.savez(folder / "test.npz", images=pixels[-500:].flip(2), labels=labels[-500:])
     return {"data": {split: str(folder / f"{split}.npz") for split in ("train", "test")}}, {
         "model": model
     }
@@ -97,8 +97,7 @@ if __name__ == "__main__":
             config | {"system": {"name": name}, "run": {"only": ["influence"]}}, **given
         )
     evidence, peak = audit.evidence["influence"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(
-        f"{name}: {evidence.status}, {audit.gathered.seconds['influence']:.1f} s, {peak / 1e6:.2f} GB"
-    )
+    seconds = audit.gathered.seconds["influence"]
+    print(f"{name}: {evidence.status}, {seconds:.1f} s, {peak / 1e6:.2f} GB")
     print(*evidence.procedure.items(), *(check.message for check in evidence.checks), sep="\n")
     print(*audit.gathered.annex.errors.values())

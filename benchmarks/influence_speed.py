@@ -160,8 +160,10 @@ def main():
     with torch.no_grad():
         real = np.array([log_odds(model(test[0]), test[1]).numpy() for model in models])
     for tool in options.tools:
+        score_all = {"ours": ours, "kronfluence": kronfluence}[tool]
+        score_all(build(options.kind), [part[:100] for part in train], test)  # for its imports
         model, started = model_on(slice(None), SUBSETS), time.perf_counter()
-        effects = {"ours": ours, "kronfluence": kronfluence}[tool](model, train, test)
+        effects = score_all(model, train, test)
         seconds = time.perf_counter() - started
         score = datamodeling_score(~np.array(halves) @ effects.T, real)
         print(

@@ -25,16 +25,24 @@ def reversing_sets(head: HeadEstimator, decisions: Targets) -> list[Indices | No
     effects = head.effects(decisions)
     candidates = [_candidates(head, row) for row in effects]
     too_few = np.zeros(len(decisions), dtype=int)
-    enough = np.array([len(cases) + 1 for cases in candidates])
+    limits = np.array([len(cases) for cases in candidates])
+    enough = limits + 1
     # Cases do more together than the sum of their scores. Each refit shows how much more.
     gains = np.ones(len(decisions))
-    while len(open_ := np.flatnonzero(enough - too_few > 1).tolist()):
+    while True:
+        # A large set is found to within a tenth, which spares most refits.
+        slack = np.maximum(too_few // 10, 1)
+        is_open = enough - too_few > np.where(enough > limits, 1, slack)
+        if not (open_ := np.flatnonzero(is_open).tolist()):
+            break
         sums = [effects[at, candidates[at]].cumsum() for at in open_]
         guesses = [
-            _first_reversal(head, decisions[[at]], gains[at] * s)
-            for at, s in zip(open_, sums, strict=True)
+            _first_reversal(head, decisions[[at]], gains[at] * shifts)
+            for at, shifts in zip(open_, sums, strict=True)
         ]
-        sizes = np.clip(guesses, too_few[open_] + 1, enough[open_] - 1)
+        highest = np.where(enough > limits, limits, enough - np.maximum(enough // 12, 1))
+        highest = np.maximum(highest, too_few + 1)
+        sizes = np.clip(guesses, (too_few + slack)[open_], highest[open_])
         changes = head.refits(
             [candidates[at][:size] for at, size in zip(open_, sizes, strict=True)]
         )

@@ -44,7 +44,7 @@ def settle_penalty(problem: Problem, objective: Objective | None, damping: float
         source = "a best guess from the weights"
     procedure = {
         "Penalty": f"{named or 'None'} on the mean loss, {source}",
-        "Class weights": "Read from the model" if np.ptp(problem.weights) else "Taken as equal",
+        "Class weights": "Read from the model" if objective else "Taken as equal",
         "Damping": number(damping),
     }
     return Penalty(is_stationary, damping, procedure)

@@ -22,6 +22,7 @@ DAMPING_SHARE = 0.1
 MOST_PROBES = 16
 _WIDEST_EIGENBASIS = 5000
 _CASES_FOR_THE_BASIS = 4096
+_POSITIONS_FOR_THE_BASIS = 1 << 22
 _BATCHES_IN_A_SHARD = 16
 _FLOATS_IN_ALL_SHARDS = 1 << 26
 
@@ -89,9 +90,10 @@ class Curvature:
         )
         self._everyone = sample = np.arange(len(train))
         # Going back through a layer without positions is so cheap that nothing need be sampled.
-        if any(layer.positions > 1 for layer in tapped.layers.values()):
+        if (positions := max(layer.positions for layer in tapped.layers.values())) > 1:
+            size = min(_CASES_FOR_THE_BASIS, _POSITIONS_FOR_THE_BASIS // positions + 1)
             self.rough_probes = replace(self.probes, most=1)
-            sample = np.sort(context.rng("basis").permutation(sample)[:_CASES_FOR_THE_BASIS])
+            sample = np.sort(context.rng("basis").permutation(sample)[:size])
         moments = self._total(self.rough_probes.moments, sample, "Measuring the curvature")
         self.bases = {
             name: Basis(

@@ -17,7 +17,8 @@ def multiply(left: Tensor, right: Tensor | None) -> Tensor:
     rows = left.reshape(len(left), -1, left.shape[-1])
     if len(left) == 1 and left.is_cpu and left.dtype == torch.float32:
         # As a 1×1 convolution it runs in oneDNN, at twice the speed of torch.mm.
-        product = functional.conv2d(rows.mT[..., None], right[0].T[..., None, None])[..., 0].mT
+        picture = rows.contiguous()[:, :, None].permute(0, 3, 1, 2)
+        product = functional.conv2d(picture, right[0].T[..., None, None])[..., 0].mT
     else:
         product = rows @ right
     return product.reshape(*left.shape[:-1], -1)
@@ -92,7 +93,8 @@ class Gradients:
         inputs, outputs, parts = self.inputs[:, :, 0], self.outputs[:, :, :, 0].transpose(1, 2), []
         for some in vectors.split(max(1, _FLOATS_AT_ONCE // outputs[:, :, 0].numel()), dim=1):
             pushed = multiply(inputs, some.flatten(1, 2).mT).unflatten(2, some.shape[1:3])
-            parts.append((outputs @ pushed.mT).sum(0))
+            each = [(pushed * probe[:, :, None]).sum((0, 3)) for probe in outputs.unbind(2)]
+            parts.append(torch.stack(each, dim=1))
         return torch.cat(parts, dim=2)
 
     def sums(self, weights: Tensor) -> Tensor:
