@@ -114,7 +114,7 @@ def _scope(context: InfluenceContext, fit: LeastSquares) -> Chapter:
         procedure={
             "Estimator": "Exact leave-one-out for squared error, with each case's leverage",
             "Sign and scale": "The change in the predicted amount if a training case is left out",
-            "Parameters covered": f"The last linear stage, with {count(fit.design.width, 'weight')}",
+            "Parameters covered": f"The linear stage, with {count(fit.design.width, 'weight')}",
             "Penalty": f"L2 {number(fit.l2)} on the mean loss" if fit.l2 else "Taken as none",
             "Damping": number(fit.damping),
         },

@@ -24,7 +24,7 @@ RIDGE = Ridge().fit(X, TRAIN.y)
 def audit_file(tmp_path):
     skops.io.dump(RIDGE, tmp_path / "model.skops")
     for name, table in [("train", TRAIN), ("test", TEST)]:
-        table.assign(y=table.y + 0.5).to_csv(
+        table.astype({"age": int, "sex": int}).assign(y=table.y + 0.5).to_csv(
             tmp_path / f"{name}.csv", sep=";", decimal=",", index=False
         )
     files = [tmp_path / name for name in ("model.skops", "test.csv", "train.csv", "audit.toml")]

@@ -4,6 +4,7 @@ import lightgbm as lgb
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 import torch
 import xgboost as xgb
 from regression_kit import NEW, TEST, TRAIN, X, audit
@@ -65,6 +66,13 @@ def test_a_regressor_gives_its_own_predictions(model):
         np.testing.assert_allclose(total[:, 0], model.predict(NEW), rtol=1e-5)
     elif any(model is other for other in LINKED_TREES):
         assert subject.model.trees.shap_obstacle
+
+
+@pytest.mark.parametrize("model", [*ADDING_TREES[1:7], LINKED_TREES[0]], ids=lambda m: str(m)[:9])
+def test_a_regressor_loads_from_a_skops_file(model, tmp_path):
+    skops.io.dump(model.fit(X, TRAIN.y), tmp_path / "model.skops")
+    subject = audit(None, model_spec={"path": str(tmp_path / "model.skops")}).subject
+    np.testing.assert_allclose(predictions(subject), model.predict(NEW), rtol=1e-6)
 
 
 def test_onnx_says_that_it_is_a_regression():
