@@ -102,7 +102,7 @@ class Alternative(Method[AlternativeSettings]):
                 "accuracy_change": metric(change, "Its gain over the audited model"),
                 "agreement": metric(stats.share(ours == theirs, test.people), "Same decision"),
             },
-            checks=[_push_check(model, maps)],
+            checks=[_push_check(model, maps), _learning_check(model, maps, labels)],
             exhibits=[
                 Bars(
                     title="The two models on the test data",
@@ -172,4 +172,21 @@ def _push_check(model: ProtoPNet, maps: Tensor) -> Check:
         ),
         value=gap,
         limit=stages.SAME_PATCH,
+    )
+
+
+def _learning_check(model: ProtoPNet, maps: Tensor, labels: Indices) -> Check:
+    """A run that collapsed says nothing of what such a model could reach."""
+    decisions = torch.cat([model(part).argmax(1) for part in maps.split(128)]).numpy()
+    counts = np.bincount(labels)
+    balanced = stats.weighted_share(decisions == labels, 1 / counts[labels])
+    return Check(
+        name="learned",
+        passed=stats.ends(balanced)[0] > 1 / len(counts),
+        message=(
+            "On its training pictures, with each class counted alike, the alternative's accuracy "
+            f"is {wording.estimate(balanced)}. It must be above chance, {1 / len(counts):.3g}."
+        ),
+        value=stats.ends(balanced)[0],
+        limit=1 / len(counts),
     )

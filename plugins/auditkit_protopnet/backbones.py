@@ -1,15 +1,13 @@
 """Convolutional backbones, described so that they can be rebuilt offline from a model file."""
 
-import importlib
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, Literal
 
 import torch
 from pydantic import JsonValue
 from torch import Tensor, nn
 
-from auditkit.plugin import InputError, Settings, first_line, listing
+from auditkit.plugin import InputError, Settings, first_line, listing, require_extra
 
 Factory = Callable[[], object]
 
@@ -69,7 +67,7 @@ def build(architecture: Architecture, factory: Factory | None = None) -> nn.Modu
         case "auditkit":
             return small_network(int(str(options["width"])))
         case "timm":
-            timm = require("timm")
+            timm = require_extra("timm", "hub")
             if ":" in name or not timm.is_model(name):
                 raise InputError(f"timm has no architecture {name!r}")
             return TimmFeatures(timm.create_model(name, pretrained=False))
@@ -79,7 +77,7 @@ def build(architecture: Architecture, factory: Factory | None = None) -> nn.Modu
                     f"{name!r} is not among the convolutional backbones that are read from "
                     f"transformers: {listing(_TRANSFORMERS_TYPES)}"
                 )
-            library = require("transformers")
+            library = require_extra("transformers", "hub")
             config = library.AutoConfig.for_model(name, **_own_options(name, options))
             return TransformersFeatures(library.AutoModel.from_config(config))
         case "factory":
@@ -130,16 +128,9 @@ def output_channels(backbone: nn.Module, sample: Tensor) -> int:
     return maps.shape[1]
 
 
-def require(package: str) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ModuleNotFoundError as error:
-        raise InputError(f"this backbone needs {error.name}, from auditkit's hub extra") from error
-
-
 def _own_options(name: str, options: dict[str, Any]) -> dict[str, Any]:
     """Those that shape the architecture, without the settings that every model has."""
-    library = require("transformers")
+    library = require_extra("transformers", "hub")
     own = library.AutoConfig.for_model(name).to_dict().keys()
     own -= {*library.PreTrainedConfig().to_dict(), "stage_names"}
     return {

@@ -23,6 +23,7 @@ from auditkit.plugin import (
 )
 from auditkit_protopnet import checkpoint, stages
 from auditkit_protopnet.audited import Audited, accuracy_change, open_protopnet
+from auditkit_protopnet.loader import model_file
 from auditkit_protopnet.network import ProtoPNet
 from auditkit_protopnet.storage import replacing
 
@@ -66,9 +67,7 @@ def remove(audit_file: Location, numbers: Collection[int], out: Location) -> Rem
     loaders = open_loaders(audit_file)
     spec, folder = loaders.config.model, loaders.folder
     factory = load_function(folder, spec.factory, "model.factory")[0] if spec.factory else None
-    model, card = checkpoint.load(
-        folder / Path(spec.path or spec.weights or "").expanduser(), factory
-    )
+    model, card = checkpoint.load(model_file(spec, folder), factory)
     removal = try_removal(audited, kept)
     model.keep(torch.from_numpy(kept))
     model.last_layer.weight.data.copy_(torch.from_numpy(removal.weights))

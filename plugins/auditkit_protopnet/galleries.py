@@ -35,7 +35,7 @@ class Album:
         size = (zoom * view.width, zoom * view.height)
         self.pictures[case] = view.resize(size, Image.Resampling.NEAREST)
         if not box.holds:
-            note = f"{note}. No box: covering it did not confirm the place."
+            note = f"{note} (no place confirmed)"
         return Example(case=case, picture=case, note=note, box=box.edges if box.holds else None)
 
 

@@ -6,15 +6,17 @@ from auditkit.plugin import (
     Config,
     ImageEncoder,
     InputError,
+    Loaded,
     Model,
     ModelIdentity,
     ModelLoader,
+    ModelSpec,
     Network,
     combined_digest,
     file_digest,
-    load_function,
 )
 from auditkit_protopnet import checkpoint
+from auditkit_protopnet.backbones import Factory
 
 
 class ProtoPNetLoader(ModelLoader):
@@ -22,26 +24,37 @@ class ProtoPNetLoader(ModelLoader):
     reads = "ProtoPNets from `auditkit protopnet`"
 
     def load(self, config: Config, folder: Path) -> Model | None:
-        spec = config.model
-        path = folder / Path(spec.path or spec.weights or "").expanduser()
+        path = model_file(config.model, folder)
         if not checkpoint.is_model_file(path):
             return None
-        for key in ("encode", "outputs"):
-            if getattr(spec, key):
-                raise InputError(f"remove [model] {key}: a ProtoPNet's file brings its own")
-        files, factory = {path.name: file_digest(path)}, None
-        if spec.factory:
-            factory, code = load_function(folder, spec.factory, "model.factory")
-            files[code.name] = file_digest(code)
-        model, card = checkpoint.load(path, factory)
-        identity = ModelIdentity(
-            description=f"ProtoPNet on {card.backbone.name}, {len(model.owners):,} prototypes",
-            digest=combined_digest(sorted(files.values()), (spec.factory or "").rpartition(":")[2]),
-            files=files,
-            weights=[path.name],
-            facts=card.facts,
-        )
-        encoder = ImageEncoder(spec.preprocess or card.preprocess)
-        network = Network(model, encoder, identity, output_kind="logits", device=config.run.device)
-        network.classes = card.classes
-        return network
+        return _network(path, config, {path.name: file_digest(path)}, None)
+
+    def adopt_loaded(self, loaded: Loaded, config: Config, folder: Path) -> Model | None:
+        """A factory's module is the backbone, if the weights are a ProtoPNet's."""
+        path = model_file(config.model, folder)
+        if loaded.build is None or not checkpoint.is_model_file(path):
+            return None
+        return _network(path, config, dict(loaded.files), lambda: loaded.value)
+
+
+def model_file(spec: ModelSpec, folder: Path) -> Path:
+    return folder / Path(spec.path or spec.weights or "").expanduser()
+
+
+def _network(path: Path, config: Config, files: dict[str, str], factory: Factory | None) -> Model:
+    spec = config.model
+    for key in ("encode", "outputs"):
+        if getattr(spec, key):
+            raise InputError(f"remove [model] {key}: a ProtoPNet's file brings its own")
+    model, card = checkpoint.load(path, factory)
+    identity = ModelIdentity(
+        description=f"ProtoPNet on {card.backbone.name}, {len(model.owners):,} prototypes",
+        digest=combined_digest(sorted(files.values()), (spec.factory or "").rpartition(":")[2]),
+        files=files,
+        weights=[path.name],
+        facts=card.facts,
+    )
+    encoder = ImageEncoder(spec.preprocess or card.preprocess)
+    network = Network(model, encoder, identity, output_kind="logits", device=config.run.device)
+    network.classes = card.classes
+    return network

@@ -17,6 +17,7 @@ from auditkit.plugin import (
     listing,
     load_function,
     open_loaders,
+    require_extra,
 )
 from auditkit_protopnet import backbones
 from auditkit_protopnet.backbones import SMALL, Architecture
@@ -95,7 +96,7 @@ def is_factory(name: str) -> bool:
 def _hub_name(name: str) -> str:
     if "/" in name or Path(name).is_dir():
         return name
-    models = backbones.require("timm").models
+    models = require_extra("timm", "hub").models
     if name not in models.list_pretrained() and not models.is_model_pretrained(name):
         raise InputError(
             f"there is no backbone {name!r}; give a timm name such as resnet18, a hub name such "
