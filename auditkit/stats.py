@@ -45,7 +45,9 @@ def mean_size(
 
     The interval allows for one more case as large as the largest, or as `worst`.
     """
-    worst, centre = max(sizes.max(), worst) or 1e-300, sizes.mean()
+    worst, centre = max(sizes.max(), worst), sizes.mean()
+    if not worst:
+        return Estimate(value=0.0, low=0.0, high=0.0)
     spread = variance((sizes - centre) / worst / len(sizes), people)
     scaled = bounded(min(centre / worst, 1), spread, effective_people(len(sizes), people), tail)
     return Estimate(value=centre, low=(scaled.low or 0) * worst, high=(scaled.high or 0) * worst)

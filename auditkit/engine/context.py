@@ -150,6 +150,6 @@ def _telling_amounts(subject: Subject, passes: Passes) -> dict[str, Indices]:
     order = np.argsort(losses, kind="stable")
     return {
         "the largest error": order[losses[order] > 0][-1:],
-        "the highest prediction": predicted.argmax(keepdims=True),
+        "the highest prediction": np.array([predicted.argmax()]),
         "a case with a typical error": order[len(order) // 2 :][:1],
     }

@@ -67,7 +67,7 @@ class Method(ABC, Generic[SettingsType]):
     """True keeps it out of every audit whose file does not name it."""
     needs: ClassVar[Collection[Need]] = ()
     """Where the subject lacks one, the engine records `not_applicable` and says why."""
-    tasks: ClassVar[Collection[TaskKind]] = ("classification",)
+    tasks: ClassVar[tuple[TaskKind, ...]] = ("classification",)
     """What it was written for. For any other task it is `not_applicable`."""
     regression_question: ClassVar[str | None] = None
     """In place of `question`, where that speaks of classes or decisions."""
@@ -75,6 +75,10 @@ class Method(ABC, Generic[SettingsType]):
     def hint(self, subject: Subject) -> str | None:
         """A few lines of TOML for ``auditkit init`` to write, commented out, for this subject."""
         return None
+
+    def unexamined(self, context: "Context[SettingsType]") -> Collection[str]:
+        """Those of `findings` that it cannot look for with this subject and these settings."""
+        return ()
 
     def validate(self, context: "Context[SettingsType]") -> None:
         """Raise `InputError` for settings that do not fit the subject. Runs before any work."""

@@ -63,6 +63,11 @@ class Subject:
     def splits(self) -> dict[str, Dataset]:
         return {data.split: data for data in (self.train, self.test) if data is not None}
 
+    @property
+    def positive_label(self) -> str | None:
+        positive = None if self.is_regression else self.task.positive
+        return None if positive is None else self.classes[positive]
+
     def class_name(self, position: "int | np.integer") -> str:
         """A class as readers know it."""
         return self.words.class_name(self.task.classes[position])
@@ -81,7 +86,7 @@ class Subject:
 
     def amount(self, value: "float | np.floating[Any]") -> str:
         """With its unit, and with enough figures to tell it from the amounts around it."""
-        figures = 3 + int(math.log10(max(abs(value) / self.regression.spread, 1)))
+        figures = 3 + int(math.log10(max(abs(float(value)) / self.regression.spread, 1)))
         text, unit = wording.number(float(value), figures), self.words.unit(self.regression.target)
         return f"{text} {unit}" if unit else text
 

@@ -58,4 +58,5 @@ class Regression:
 
     def loss(self, predicted: Floats, recorded: Floats) -> Floats:
         """Each case's squared error."""
-        return np.square(predicted - recorded)
+        squares: Floats = np.square(predicted - recorded)
+        return squares

@@ -76,7 +76,8 @@ def random_cases(context: InfluenceContext) -> Indices:
 def trace(context: InfluenceContext, estimator: Estimator, targets: Targets) -> Traced:
     effects = estimator.effects(targets)
     raising, lowering = picks(context, effects)
-    refitted, random = np.full_like(effects, np.nan), np.arange(0)
+    refitted = np.full_like(effects, np.nan)
+    random: Indices = np.arange(0)
     if isinstance(estimator, HeadEstimator):
         random = random_cases(context)
         cases = np.unique(np.concatenate([*raising, *lowering, random]))

@@ -22,6 +22,7 @@ def reproduce(subject: Subject, predictions: Floats, tolerance: float) -> Reprod
     deployed, people = subject.test.deployed, subject.test.people
     assert deployed is not None
     ours = predictions[deployed.rows]
+    excess: Floats
     if deployed.amounts is not None:
         leeway = tolerance * subject.regression.spread + _rounding(deployed.amounts, 0)
         excess, what = np.abs(ours[:, 0] - deployed.amounts) - leeway, "predictions"

@@ -29,7 +29,8 @@ class OwnTrees(Trees):
     def __init__(self, estimator: Any, depths_and_sizes: list[tuple[int, int]]) -> None:
         self.estimator = estimator
         self.count = len(depths_and_sizes)
-        if is_regressor(estimator):
+        self.is_amount: bool = is_regressor(estimator)
+        if self.is_amount:
             self.scale = "amount"
         levels = sum((min(d, estimator.n_features_in_) + 6) * n for d, n in depths_and_sizes)
         self.shap_cost = _MICROSECONDS_A_NODE_AND_LEVEL * levels
@@ -65,7 +66,7 @@ class Forest(OwnTrees):
     def __init__(self, estimator: Any, members: list[Any]) -> None:
         self._trees = [member.tree_ for member in members]
         super().__init__(estimator, [(tree.max_depth, tree.node_count) for tree in self._trees])
-        self.shap_cost *= 1 if self.scale == "amount" else len(estimator.classes_) / 2
+        self.shap_cost *= 1 if self.is_amount else len(estimator.classes_) / 2
 
     def _checked(self, batch: Batch) -> Any:
         extra = {} if hasattr(self.estimator, "estimators_") else {"check_input": True}
@@ -79,16 +80,17 @@ class Forest(OwnTrees):
         leaves = self.leaves(batch).T
         pairs = zip(self._trees, leaves, strict=True)
         total = sum(tree.value[:, 0].take(leaf, axis=0) for tree, leaf in pairs)
-        return np.asarray(total) / self.count
+        mean: Floats = np.asarray(total) / self.count
+        return mean
 
     @cached_property
     def _sum(self) -> TreeSum:
-        first = 0 if self.scale == "amount" else 1
+        first = 0 if self.is_amount else 1
         return TreeSum([_nodes(t, t.value[:, 0, first:] / self.count) for t in self._trees])
 
     def shap(self, batch: Batch) -> TreeShap:
         values, base = self._sum.shap(_dense(self._checked(batch))), self._sum.base
-        if self.scale == "amount":
+        if self.is_amount:
             return TreeShap(values, np.ravel(base))
         # Probabilities add up to one, which settles the first class.
         first = -values.sum(axis=2, keepdims=True)
@@ -113,7 +115,7 @@ class _Boosting(OwnTrees):
         return [TreeSum(trees) for trees in self._nodes_by_output()]
 
     def scores(self, batch: Batch) -> Floats:
-        if self.scale == "amount":
+        if self.is_amount:
             return np.reshape(self.estimator.predict(batch), (-1, 1))
         margins = self.estimator.decision_function(batch)
         return self._by_class(margins.reshape(len(margins), -1))
@@ -127,7 +129,7 @@ class _Boosting(OwnTrees):
         return TreeShap(self._by_class(values), self._by_class(base))
 
     def _by_class(self, margins: Floats) -> Floats:
-        if margins.shape[-1] > 1 or self.scale == "amount":
+        if margins.shape[-1] > 1 or self.is_amount:
             return margins
         return np.concatenate([np.zeros_like(margins), self._stretch * margins], axis=-1)
 
