@@ -37,7 +37,9 @@ def find_layers(logits: Tensor, parameters: Sequence[Tensor]) -> list[Layer] | N
 
     None unless they form a chain that ends in the logits, and use each parameter exactly once.
     """
-    waiting = {get_gradient_edge(p).node: at for at, p in enumerate(parameters) if p.is_leaf}
+    waiting: dict[Any, int] = {
+        get_gradient_edge(p).node: at for at, p in enumerate(parameters) if p.is_leaf
+    }
     uses = _count_uses(logits.grad_fn)
     if len(waiting) < len(parameters) or any(uses[node] != 1 for node in waiting):
         return None

@@ -117,7 +117,7 @@ class ByteScreen : public Screen<float> {
 void min_distances_float32(const Team& team, const Search<float>& search, float* distances,
                            Index* winners) {
   // A point must meet enough others to repay its rounding, and a product must be worth saving on.
-  const bool pays = search.width >= 24 && search.width <= kWidestBytes && search.count >= 12 &&
+  const bool pays = search.width >= 32 && search.width <= kWidestBytes && search.count >= 12 &&
                     search.count * search.width >= 1024 && search.prototype_count >= 64 &&
                     search.images * search.count >= 128;
   const auto kernel =

@@ -96,7 +96,7 @@ def test_stray_values(normal, value, p):
 )
 def test_shapes_that_are_screened_in_bytes(normal, layout):
     for b, n, c, p in np.random.default_rng(5).integers(
-        [2, 64, 24, 64], [4, 300, 140, 150], (3, 4)
+        [2, 64, 32, 64], [4, 300, 140, 150], (3, 4)
     ):
         points = normal(b * n + p, c)
         points = {
@@ -133,7 +133,7 @@ def test_rounding_to_bytes_that_all_falls_one_way(normal, dtype, swap):
 
 @pytest.mark.parametrize("scale", [1e-30, 1e-21, 1e-16, 1e13, 1e18])
 def test_tiny_huge_and_stray_values_among_bytes(normal, scale):
-    patches, prototypes = scale * normal(2, 400, 30), scale * normal(70, 30)
+    patches, prototypes = scale * normal(2, 400, 35), scale * normal(70, 35)
     patches[0, 130, 3], patches[1, 250, 29] = torch.nan, torch.inf
     assert_matches_twin(patches, prototypes)
     prototypes[69, 0] = torch.nan
