@@ -1,11 +1,12 @@
 """Time and peak memory of the influence method on large subjects, one to a process.
 
-AUDITKIT_DATA=... python benchmarks/influence_scale.py credit|diabetes2|diabetes3|head|flowers
+AUDITKIT_DATA=... python benchmarks/influence_scale.py SUBJECT
 """
 
 import argparse
 import os
 import resource
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -63,16 +64,20 @@ def head(folder):
     }
 
 
-def flowers(_folder):
+def flowers(folder, every=1):
     root = Path(os.environ["AUDITKIT_DATA"], "flowers")
-    files = sorted(root.glob("train/*/*.jpg"))[::3]
+    for split in ("train", "test"):
+        for file in sorted(root.glob(f"{split}/*/*.jpg"))[::every]:
+            (folder / file.parent.relative_to(root)).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, folder / file.relative_to(root))
+    files = sorted(folder.glob("train/*/*.jpg"))[::3]
     pixels = np.stack([Image.open(file).convert("RGB").resize((224, 224)) for file in files])
     model = resnet(
         torch.tensor(pixels).permute(0, 3, 1, 2) / 255, [file.parent.name for file in files]
     )
     config = {
         "model": {"preprocess": {"resize": [224, 224]}},
-        "data": {split: str(root / split) for split in ("train", "test")},
+        "data": {split: str(folder / split) for split in ("train", "test")},
         "methods": {"influence": {"layers": "all"}},
     }
     return config, {"model": model}
@@ -85,6 +90,7 @@ SUBJECTS = {
     "diabetes3": lambda _: table(*STAYS),
     "head": head,
     "flowers": flowers,
+    "flowers60": lambda folder: flowers(folder, every=10),
 }
 
 if __name__ == "__main__":

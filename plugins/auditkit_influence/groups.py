@@ -68,8 +68,8 @@ def report_groups(head: HeadEstimator, chapter: Chapter) -> None:
     chapter.exhibits.append(
         Table(
             title="Change in the test loss without a group of training cases",
-            caption="Above zero, the group helps the model. Single scores do not add up, so a "
-            "Newton step on the whole group is the better estimate.",
+            caption="Above zero, the group helps the model. The real refit is the answer, and the "
+            "two estimates show how near they come to it.",
             columns=["Without", "Cases", "Sum of single scores", "Newton step", "Real refit"],
             rows=rows,
             personal=min(_people(people, cases) for cases in removals) < FEWEST_PEOPLE,

@@ -93,8 +93,8 @@ def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chap
         chapter.answer.append("No training label looks wrong.")
         return
     message = (
-        f"{suspects:,} of {count(len(train), 'training label')} "
-        f"{'looks' if suspects == 1 else 'look'} wrong in the light of the other cases."
+        f"The other cases suggest a different label for {suspects:,} of "
+        f"{count(len(train), 'training case')}, which may be mislabelled or merely hard."
     )
     chapter.answer.append(message)
     chapter.findings.append(

@@ -187,3 +187,15 @@ def test_rank_correlation_is_spearmans():
         [spearmanr(a, b).statistic for a, b in zip(estimated.T, real.T, strict=True)]
     )
     assert rank_correlation(estimated, real) == pytest.approx(expected)
+
+
+def test_a_loose_fit_does_not_spoil_the_newton_step_for_a_group_with_its_own_column():
+    train, test = blobs(4000, spread=0.3)
+    train, test = (t.assign(x_site=1.0 * (t.index % 5 == 0)) for t in (train, test))
+    train.loc[:400:10, "y"] = 1
+    model = logistic(train)
+    model.coef_[0, -1] += 0.03
+    audit = audit_with("influence", model, train, test, settings={"without": {"x_site": [1]}})
+    [exhibit] = [e for e in audit.evidence["influence"].exhibits if e.kind == "table"]
+    [[*_, newton, refitted]] = exhibit.rows
+    assert newton == pytest.approx(refitted.value, rel=0.05)

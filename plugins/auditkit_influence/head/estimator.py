@@ -93,9 +93,12 @@ class HeadEstimator(Estimator):
         problem = self.problem
 
         def step(kept: Kept) -> Floats:
+            # From the baseline, as a refit is. A loose fit's own gradient would swamp the group's.
+            start = np.tile(self.baseline, (len(kept), 1))
+            slopes = refit.steepest(problem, start, problem.evaluate(start, kept)[1] - self._tilt)
             return solvers.conjugate_gradients(
                 partial(problem.product, kept=kept),
-                problem.loss_gradients(~kept) * problem.active,
+                -slopes * problem.active,
                 self.inverse,
                 tolerance=1e-5,
                 iterations=self.context.settings.iterations,
