@@ -96,9 +96,16 @@ class DataSpec(Record):
     personal: bool = True
     missing: list[str] = []
     labels: dict[str, Label] = {}
-    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    separator: str | None = Field(default=None, pattern=r"^[\t -~]$")
     decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
+    encoding: str | dict[Literal["train", "test"], str] = "utf-8"
+    types: dict[str, Literal["number", "text"]] = {}
+
+    def encoding_of(self, split: str) -> str:
+        by_split: Mapping[Any, str] = (
+            {split: self.encoding} if isinstance(self.encoding, str) else self.encoding
+        )
+        return by_split.get(split, "utf-8")
 
 
 class RunSpec(Record):

@@ -79,7 +79,10 @@ def conduct(setup: Setup, options: Options) -> Audit:
     if baseline := options.get("baseline"):
         digests = {split: data.identity.digest for split, data in subject.splits.items()}
         side = Side(
-            gathered.evidence, {"model": subject.identity.digest, **digests}, gathered.files.get
+            gathered.evidence,
+            {"model": subject.identity.digest, **digests},
+            subject.positive_label,
+            gathered.files.get,
         )
         comparison = compare(baseline.dossier, side, config.policy, baseline.approved)
     judgement = judge(

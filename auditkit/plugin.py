@@ -31,8 +31,9 @@ from auditkit.subject.default_layers import default_layers
 from auditkit.subject.files import existing, load_function
 from auditkit.subject.head import LinearHead, Objective
 from auditkit.subject.loaders import DataLoader, Loaded, ModelLoader, Source
-from auditkit.subject.model import Column, Model, Outputs
+from auditkit.subject.model import Column, Encoding, Model, Outputs
 from auditkit.subject.network import Encoded, Network
+from auditkit.subject.own_code import code_digests
 from auditkit.subject.preprocess import ImageEncoder
 from auditkit.subject.scored import ScoredModel, from_amounts, from_logits
 from auditkit.subject.subject import Subject
@@ -58,6 +59,7 @@ __all__ = [
     "DataSpec",
     "Dataset",
     "Encoded",
+    "Encoding",
     "Estimate",
     "Example",
     "Exhibit",
@@ -100,6 +102,7 @@ __all__ = [
     "TreeShap",
     "Trees",
     "batches",
+    "code_digests",
     "combined_digest",
     "default_layers",
     "existing",

@@ -63,6 +63,7 @@ def _scope(audit: Audit) -> Scope:
         positive=None
         if task is None or task.positive is None
         else subject.class_name(task.positive),
+        positive_label=subject.positive_label,
         threshold=task.threshold if task else None,
         columns=list(inputs.frame.columns) if isinstance(inputs, Rows) else [],
         assumptions=list(subject.assumptions),

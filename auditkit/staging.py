@@ -9,8 +9,17 @@ from pathlib import Path
 
 from auditkit.errors import InputError
 from auditkit.evidence.listing import list_files
-from auditkit.evidence.manifest import MANIFEST_FILE, PDF_FILE, Manifest
-from auditkit.evidence.store import Dossier, read_dossier, read_record, to_json, write_file
+from auditkit.evidence.manifest import HTML_FILE, MANIFEST_FILE, PDF_FILE, Manifest
+from auditkit.evidence.store import (
+    VERDICT_FILE,
+    Dossier,
+    read_dossier,
+    read_record,
+    to_json,
+    write_file,
+)
+
+_MARK_WITHIN_BYTES = 4096
 
 
 def check_destination(out: Path) -> None:
@@ -60,9 +69,25 @@ def write_dossier(files: Mapping[str, bytes], out: Path) -> Dossier:
         return seal(draft, out)
 
 
+def check_report_file(path: Path, mark: bytes, out: Path) -> None:
+    """A report may replace an earlier one, known by its `mark`, and nothing else."""
+    for folder in path.resolve().parents:
+        if folder == out.resolve() or all(
+            (folder / f).is_file() for f in (MANIFEST_FILE, VERDICT_FILE)
+        ):
+            raise InputError(f"{path} lies inside a dossier's folder; write it elsewhere")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if mark not in file.read(_MARK_WITHIN_BYTES):
+                raise InputError(f"{path} is not an earlier report, and is not overwritten")
+
+
 def _is_earlier_check(out: Path) -> bool:
+    """Untouched since, so that nothing of the user's goes with it."""
     try:
-        listed = {MANIFEST_FILE, *read_record(out / MANIFEST_FILE, Manifest).files}
+        listed = read_record(out / MANIFEST_FILE, Manifest).files
+        return HTML_FILE not in listed and list_files(out).items() <= listed.items()
     except InputError:
         return False
-    return all(p.is_dir() or p.relative_to(out).as_posix() in listed for p in out.rglob("*"))

@@ -75,6 +75,7 @@ def init(
             for name in registry.clause_maps
             if name in content["dossier"]["clauses"]
         ]
+        statements.parent.mkdir(parents=True, exist_ok=True)
         statements.write_text(questions(maps), encoding="utf-8")
         files.append(statements)
     return Written(files, fault)

@@ -109,7 +109,9 @@ def _try_column(context: Context[Any], column: str) -> Trial:
         data.inputs.take(rng.permutation(np.flatnonzero(~data.table[column].duplicated()))[:1000])
         for data in subject.splits.values()
     ]
-    pool = Pool(test.inputs.take(rows), pd.concat([other.inputs.take(others), *extra]))
+    # The whole model is run: a column is not cleared on our reading of its pipeline.
+    donated = pd.concat([other.inputs.take(others), *extra])
+    pool = Pool(test.inputs.take(rows), donated, encodes_once=False)
     at = pool.columns.index(column)
     codes = pool.codes[:, at]
     holders = np.unique(codes, return_index=True)[1]

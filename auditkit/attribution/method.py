@@ -35,6 +35,7 @@ class AttributionMethod(Method[AttributionSettings]):
     family = "attribution"
     tasks = ("classification", "regression")
     settings = AttributionSettings
+    findings = ("forbidden_feature",)
     fitter: ClassVar[Fitter]
     complete: ClassVar[bool] = False
     """Whether a decision's values add up to the model's score."""
@@ -45,6 +46,9 @@ class AttributionMethod(Method[AttributionSettings]):
 
     def validate(self, context: AttributionContext) -> None:
         validate_forbidden(context.subject, context.settings.forbidden, self.name)
+
+    def unexamined(self, context: AttributionContext) -> list[str]:
+        return [] if context.settings.forbidden else ["forbidden_feature"]
 
     def run(self, context: AttributionContext) -> Result:
         if context.subject.kind == "table":
@@ -102,6 +106,7 @@ class AttributionMethod(Method[AttributionSettings]):
             metrics=values.metrics | report.importance_metrics(sizes, shown, values.unit),
             exhibits=report.importance_exhibits(sizes, shown, values.unit, "column", noun),
             checks=[*values.checks, *context.shared(self._table_checks)],
+            reliance=dict(zip(columns, values.shares, strict=False)),
             limits=_TABLE_LIMITS,
             procedure=values.procedure | {"explained": f"{explained} ({values.unit})"},
         )

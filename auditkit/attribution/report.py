@@ -85,7 +85,7 @@ def importance_exhibits(
 
 def reasons(about: Sequence[str], effects: Sequence[Estimate]) -> list[Reason]:
     """From the strongest push toward the decision to the strongest against it."""
-    unsorted = [Reason(about=a, **e.model_dump()) for a, e in zip(about, effects, strict=True)]
+    unsorted = [Reason(about=a, **vars(e)) for a, e in zip(about, effects, strict=True)]
     return sorted(unsorted, key=lambda reason: -reason.value)
 
 

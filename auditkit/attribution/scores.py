@@ -45,7 +45,7 @@ class Scorer:
 
     def __call__(self, batch: Batch) -> Floats:
         if self.log_odds:
-            return self.finite(self.read(self.model.outputs(batch)))
+            return self.finite(self.read(self.model.brief_outputs(batch)))
         return self.finite(self.read(Outputs(self.model.probabilities(batch))))
 
     def under(self, model: Model) -> "Scorer":

@@ -10,12 +10,13 @@ import numpy as np
 from pydantic import Field
 from threadpoolctl import ThreadpoolController
 
+from auditkit import stats
 from auditkit.attribution.scores import Contrast
 from auditkit.attribution.tables import Masks
 from auditkit.engine.method import Settings
 from auditkit.evidence.exhibits import Estimate
 from auditkit.evidence.records import Check, Metric
-from auditkit.subject.arrays import Floats
+from auditkit.subject.arrays import Floats, Indices
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
 
@@ -48,6 +49,8 @@ class Values:
     procedure: dict[str, str]
     """Its "background" completes the words "compared with"."""
     metrics: dict[str, Metric] = field(default_factory=dict)
+    shares: list[Estimate] = field(default_factory=list)
+    """In a summary, each column's share of the total; empty where the total is zero."""
 
 
 class TableSolver(Protocol):
@@ -100,6 +103,20 @@ def without_rounding(values: Floats) -> Floats:
     """Zero what is negligible beside the largest value along the last axis."""
     floor = NEGLIGIBLE * np.abs(values).max(axis=-1, keepdims=True) + 1e-12
     return np.where(np.abs(values) > floor, values, 0.0)
+
+
+def shares(sizes: Floats, people: Indices | None) -> list[Estimate]:
+    """Each column's part of the total of ``[cases, columns]``, by the delta method for a ratio."""
+    totals = sizes.sum(axis=1)
+    if (total := totals.mean()) <= 0:
+        return []
+    found = []
+    for column in sizes.T:
+        share = column.mean() / total
+        low, high = stats.ends(stats.mean(share + (column - share * totals) / total, people))
+        ends = np.clip([share, min(low, share), max(high, share)], 0, 1).tolist()
+        found.append(Estimate(value=ends[0], low=ends[1], high=ends[2]))
+    return found
 
 
 def intervals(values: Floats, reaches: Floats) -> list[Estimate]:

@@ -84,16 +84,15 @@ def check(
     """The same as run, without the documents and the signature: the gate for a scheduled job."""
     from auditkit.evidence.store import to_json
     from auditkit.policy import reports
-    from auditkit.staging import write_dossier
+    from auditkit.staging import check_report_file, write_dossier
 
-    reports_asked = list(filter(None, [junit, json, markdown]))
-    for path in reports_asked:
-        if any(path.resolve().is_relative_to(f.resolve()) for f in (out, baseline) if f):
-            raise InputError(f"{path} lies inside a dossier's folder; write it elsewhere")
+    for path, kind in [(junit, "junit"), (json, "json"), (markdown, "markdown")]:
+        if path is not None:
+            check_report_file(path, reports.MARKS[kind], out)
     # Whatever happens next, last night's reports must not be taken for tonight's.
     _write(junit, reports.junit_without_verdict())
     _write(json, b'{"verdict": null}\n')
-    _write(markdown, b"## The audit did not finish\n")
+    _write(markdown, reports.MARKDOWN_WITHOUT_VERDICT)
     _refuse_early(audit_file, out)
     earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
     with in_background(partial(_record, audit_file, earlier, cache, cluster)) as records:

@@ -25,9 +25,13 @@ def explain(
 ) -> None:
     """Say why the model decided one case as it did. The output is personal data."""
     from auditkit import explanation
+    from auditkit.staging import check_report_file
 
+    if html is not None:
+        check_report_file(html, b'content="auditkit"', html)
     explained = explanation.explain(audit_file, case, versus, progress=progress())
     if html is not None:
+        html.parent.mkdir(parents=True, exist_ok=True)
         html.touch(mode=0o600)
         html.write_text(explained.to_html(), encoding="utf-8")
     if json:

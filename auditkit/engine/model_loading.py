@@ -14,6 +14,7 @@ from auditkit.errors import InputError, first_line
 from auditkit.subject.files import existing, load_function
 from auditkit.subject.loaders import Loaded, ModelLoader
 from auditkit.subject.model import Model
+from auditkit.subject.own_code import code_digests
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class ModelLoading:
         weights = [existing(self.folder, name, "model.weights")] if name else []
         factory, code = load_function(self.folder, reference, "model.factory")
         build = partial(_build, factory, reference, code.parent)
-        files = {path.name: file_digest(path) for path in (code, *weights)}
+        files = code_digests(code) | {path.name: file_digest(path) for path in weights}
         return Loaded(build(0), files, [path.name for path in weights], build=build)
 
     def _adopt(self, loaded: Loaded) -> Model:

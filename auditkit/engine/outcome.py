@@ -62,6 +62,7 @@ def run_method(bench: Workbench, step: Step, context: Context[Any]) -> Outcome:
             **_stamp(bench, step),
             **{key: getattr(result, key) for key in Account.model_fields},
             status=status,
+            unexamined=[f"{name}.{code}" for code in step.method.unexamined(context)],
             exhibits=public,
             arrays=sorted(result.arrays),
         )

@@ -86,6 +86,8 @@ class Evidence(Account):
     seed: int
     settings: dict[str, JsonValue]
     """The settings in effect, defaults included."""
+    unexamined: list[str] = []
+    """Codes of findings that it could not look for. A rule on one is never met."""
     exhibits: list[PublicExhibit] = []
     arrays: list[Slug] = []
     """Each is stored as ``evidence/<method>/<name>.npy``."""

@@ -11,6 +11,8 @@ class Scope(Record):
     amount: str | None = Field(default=None, exclude_if=lambda amount: amount is None)
     """What a regression predicts. It has no classes."""
     positive: str | None
+    positive_label: str | None = None
+    """As the data writes it, whatever the vocabulary."""
     threshold: float | None
     columns: list[str]
     """The model's input columns, for a table."""

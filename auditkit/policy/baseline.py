@@ -42,6 +42,7 @@ class Side:
     evidence: Mapping[str, Evidence]
     digests: Mapping[str, str | None]
     """Of the model and of each split."""
+    positive: str | None
     read: Callable[[str], bytes | None]
     """A file of the dossier, if it is there."""
 
@@ -49,7 +50,10 @@ class Side:
     def of(cls, dossier: Dossier) -> "Side":
         digests = {split: data.digest for split, data in dossier.manifest.data.items()}
         return cls(
-            dossier.evidence, {"model": dossier.manifest.model.digest, **digests}, dossier.read
+            dossier.evidence,
+            {"model": dossier.manifest.model.digest, **digests},
+            dossier.scope.positive_label,
+            dossier.read,
         )
 
 
@@ -63,6 +67,12 @@ def compare(
         for key, name in names.items()
         if old.digests.get(key) != new.digests.get(key)
     ]
+    if old.positive != new.positive:
+        message = (
+            f"The positive class was {old.positive!r} and is now {new.positive!r}, so metrics "
+            "such as sensitivity no longer mean the same."
+        )
+        changes.append(Change(kind="subject", name="task", effect="undecided", message=message))
     pairs = []
     for name, before in old.evidence.items():
         after = new.evidence.get(name)

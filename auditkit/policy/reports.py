@@ -8,6 +8,15 @@ from auditkit.evidence.store import Dossier
 from auditkit.wording import printable
 
 _MARKDOWN_LINES = 15
+_MARKDOWN_MARK = "<!-- auditkit -->"
+
+MARKS = {
+    "junit": b'classname="auditkit.',
+    "json": b'"verdict": ',
+    "markdown": _MARKDOWN_MARK.encode(),
+}
+"""How a report of each kind is recognised."""
+MARKDOWN_WITHOUT_VERDICT = f"{_MARKDOWN_MARK}\n## The audit did not finish\n".encode()
 
 
 def junit(dossier: Dossier) -> bytes:
@@ -55,6 +64,7 @@ def markdown(dossier: Dossier) -> str:
         "Warnings": warnings,
     }
     lines = [
+        _MARKDOWN_MARK,
         f"## {_text(dossier.manifest.system)}: {judgement.verdict}",
         "",
         _text(judgement.summary),

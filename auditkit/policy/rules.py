@@ -53,6 +53,8 @@ def _look_for(code: str, record: Evidence, waivers: Waivers) -> tuple[Outcome, s
         return "broken", f"A rule forbids {code}: {standing[0].message}"
     if raised:
         return "waived", f"{code} was raised, and is waived."
+    if code in record.unexamined:
+        return "undecided", f"{code} was not looked for: the audit lacks the data or the setting."
     return "met", f"{code} was not raised."
 
 

@@ -96,7 +96,7 @@ def _method_doubts(evidence: Mapping[str, Evidence], required: Collection[str]) 
 def _with_waivers(comparison: Comparison, ledger: Waivers) -> Comparison:
     changes = [
         change.model_copy(update={"effect": "waived"})
-        if change.effect in ("worse", "undecided")
+        if (change.effect == "worse" or change.kind == "reliance")
         and ledger.excuse(change.kind, change.name, change.about, change.message)
         else change
         for change in comparison.changes
@@ -113,6 +113,8 @@ def _passed(rules: Sequence[RuleOutcome], waived: int) -> str:
         )
         return f"{start}, but {wording.count(waived, 'fault is', 'faults are')} waived."
     if not rules:
-        return "No rules set. The audit made no critical finding."
+        return "No rules set. The reliable evidence holds no critical finding."
     scope = "the one rule" if len(rules) == 1 else f"the {len(rules)} rules"
-    return f"The model meets {scope} set for it, with no critical finding."
+    return (
+        f"The model meets {scope} set for it, and the reliable evidence holds no critical finding."
+    )

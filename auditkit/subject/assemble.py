@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from auditkit.config import Config
 from auditkit.digests import combined_digest
-from auditkit.errors import InputError, first_line, listing
+from auditkit.errors import InputError, first_line, listing, suggestion
 from auditkit.evidence.manifest import DataIdentity
 from auditkit.subject.amounts import (
     check_regression,
@@ -50,6 +50,7 @@ class _Targets:
 
 
 def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Subject:
+    config = _in_the_models_spelling(config, model)
     spec = config.data
     for source in sources.values():
         if source.frame.empty:
@@ -80,7 +81,8 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
         _inputs(source, table, list(columns), config)
         for source, table in zip(splits, tables, strict=True)
     ]
-    assumptions += _unknown_categories(tables, columns)
+    for split, table in zip(sources, tables, strict=True):
+        assumptions += _unknown_categories(table, split, columns)
     with suggesting_regression(model, config, splits[-1], target):
         output_count = _probe(model, inputs[-1], splits[-1].name)
         if model.task == "regression":
@@ -125,6 +127,15 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
         config.vocabulary,
         (*model.assumptions, *assumptions, *targets.assumptions),
     )
+
+
+def _in_the_models_spelling(config: Config, model: Model) -> Config:
+    """A column can be a model input and a group, say, and must then have one name."""
+    own = {loose(name): name for name in model.columns or config.model.columns or []}
+    spec = config.data
+    renamed: dict[str, Any] = {"groups": [own.get(loose(name), name) for name in spec.groups]}
+    renamed |= {key: own.get(loose(n), n) for key in ("id", "person") if (n := getattr(spec, key))}
+    return config.model_copy(update={"data": spec.model_copy(update=renamed)})
 
 
 def _classes(
@@ -192,15 +203,41 @@ def _typed_tables(
     sources: Sequence[Source], columns: Mapping[str, Column], config: Config, verbatim: set[str]
 ) -> list[pd.DataFrame]:
     """Type the columns that all splits share. Ids and labels stay as they are written."""
+    for name in config.data.types:
+        if name not in sources[0].frame.columns:
+            raise InputError(
+                f"[data] types: no column {name!r}; {suggestion(name, sources[0].frame)}"
+            )
     tables = [dict(source.frame.items()) for source in sources]
     for name in sources[0].frame.columns:
         if all(name in table for table in tables) and (name in columns or name not in verbatim):
-            typed = typed_column(sources, name, columns.get(name, Column()), config.data)
+            expected = _settled(sources, name, columns.get(name), config)
+            typed = typed_column(sources, name, expected, config.data)
             if name in config.data.groups and name not in columns:
                 typed = unify_spellings(typed)
             for table, column in zip(tables, typed, strict=True):
                 table[name] = column
     return [pd.DataFrame(table) for table in tables]
+
+
+def _settled(
+    sources: Sequence[Source], name: str, expected: Column | None, config: Config
+) -> Column:
+    """Codes such as 007 are text, unless the model reads them: it may have been given 7."""
+    if expected not in (None, Column()):
+        return expected or Column()
+    if kind := config.data.types.get(name):
+        return Column(numeric=kind == "number", text=kind == "text")
+    for source in (source for source in sources if not source.typed):
+        values = pd.Series(source.frame[name].unique(), dtype="str").str.strip()
+        if values.str.fullmatch(r"0\d+").any() and values.str.fullmatch(r"[\d.?]*").all():
+            if expected is None:
+                return Column(text=True)
+            raise InputError(
+                f"{source.name}: column {name!r} has leading zeros, and the model does not "
+                f'show how it reads them; set [data] types = {{ "{name}" = "text" }}, or "number"'
+            )
+    return Column()
 
 
 def _inputs(source: Source, table: pd.DataFrame, columns: list[str], config: Config) -> Inputs:
@@ -211,11 +248,12 @@ def _inputs(source: Source, table: pd.DataFrame, columns: list[str], config: Con
     return Rows(table[columns])
 
 
-def _unknown_categories(tables: Sequence[pd.DataFrame], columns: Mapping[str, Column]) -> list[str]:
-    test = tables[-1]
+def _unknown_categories(
+    table: pd.DataFrame, split: str, columns: Mapping[str, Column]
+) -> list[str]:
     unknown = pd.DataFrame(
         {
-            name: test[name].notna() & ~test[name].isin(column.categories)
+            name: table[name].notna() & ~table[name].isin(column.categories)
             for name, column in columns.items()
             if column.categories is not None
         }
@@ -223,7 +261,7 @@ def _unknown_categories(tables: Sequence[pd.DataFrame], columns: Mapping[str, Co
     if not (count := int(unknown.any(axis=1).sum())):
         return []
     return [
-        f"In {count:,} of {len(test):,} test cases a category is new to the model "
+        f"In {count:,} of {len(table):,} cases in the {split} data, a category is new to the model "
         f"(columns {listing(unknown.columns[unknown.any()], 4)})."
     ]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from auditkit.digests import combined_digest
 from auditkit.errors import InputError, first_line, suggestion
+from auditkit.subject.own_code import forget_stale_modules
 
 
 def existing(folder: Path, name: str, key: str) -> Path:
@@ -29,6 +30,7 @@ def load_function(folder: Path, reference: str, key: str) -> tuple[Callable[...,
     )
     assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    forget_stale_modules(path)
     sys.path.insert(0, str(path.parent))
     try:
         # From source: bytecode is cached by size and second, and could outlive a quick edit.

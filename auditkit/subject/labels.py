@@ -1,6 +1,7 @@
 """Match the data's labels to the model's outputs, and settle the decision rule."""
 
 import json
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -10,7 +11,7 @@ import pandas as pd
 from auditkit.config import Config
 from auditkit.errors import InputError, listing, suggestion
 from auditkit.subject.arrays import Indices
-from auditkit.subject.columns import Spellings, loose
+from auditkit.subject.columns import Spellings, loose, unify_spellings
 from auditkit.subject.loaders import Source
 from auditkit.subject.model import Model
 from auditkit.subject.task import Task
@@ -38,6 +39,12 @@ def name_classes(
     given = config.model.classes
     own = None if model.classes is None else [str(name) for name in model.classes]
     assumptions = []
+    places = given if isinstance(given, dict) else {n: at for at, n in enumerate(given or [])}
+    known = Spellings(own or [])
+    if any(known.find(name) not in (None, at) for name, at in places.items()):
+        raise InputError(
+            f"[model] classes differs from the model's own order: {listing(own or [])}"
+        )
     if isinstance(given, dict):
         names = own or [f"output {index}" for index in range(output_count)]
         if len(set(given.values())) < len(given) or max(given.values(), default=0) >= len(names):
@@ -50,13 +57,14 @@ def name_classes(
             for index, name in enumerate(names)
         ]
     elif given is not None:
-        if own is not None and given != own and sorted(given) == sorted(own):
-            raise InputError(f"[model] classes differs from the model's own order: {listing(own)}")
         names = given
     elif own is not None:
         names = own
     else:
-        names = _in_order({label for split in labels for label in split.unique()})
+        found = pd.concat(labels)
+        if found.nunique() > output_count:
+            (found,) = unify_spellings([found])
+        names = _in_order(set(found.unique()))
         if not all(name == str(index) for index, name in enumerate(names)):
             assumptions.append(
                 "The model's outputs are assumed to follow the sorted class names: "
@@ -82,7 +90,8 @@ def check_folder_order(model: Model, config: Config, classes: Sequence[str]) -> 
 
 
 def _in_order(names: set[str]) -> list[str]:
-    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
+    are_numbers = all(re.fullmatch(r"[-+]?\d+(\.\d*)?", name) for name in names)
+    return sorted(names, key=float) if are_numbers else sorted(names)
 
 
 def class_spellings(classes: Sequence[str], model: Model) -> Spellings:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from auditkit.evidence.manifest import ModelIdentity
-from auditkit.subject.arrays import Batch, Floats, Matrix
+from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
 from auditkit.subject.head import LinearHead
 from auditkit.subject.task import TaskKind
 from auditkit.subject.trees import Trees
@@ -45,6 +45,20 @@ class Outputs:
         return self.probabilities if self.amounts is None else self.amounts[:, None]
 
 
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A first stage each of whose outputs reads one column, so rows can be mixed after it."""
+
+    encode: Callable[[Batch], Any]
+    """Gives an array or a sparse matrix of numbers."""
+    origins: Indices
+    """The input column of each encoded one."""
+    cells: int
+    """About how many numbers it stores for a row."""
+    rest: "Model"
+    """Takes what `encode` gives."""
+
+
 class Model(ABC):
     """A trained model. Loaders set the attributes that they know."""
 
@@ -68,6 +82,7 @@ class Model(ABC):
     head: LinearHead | None = None
     trees: Trees | None = None
     """For a tree ensemble, also at the end of a pipeline."""
+    encoding: Encoding | None = None
     batch_size: int = 8192
     assumptions: Sequence[str] = ()
     """What the loader had to assume. Page one prints these."""
@@ -92,6 +107,10 @@ class Model(ABC):
 
     @abstractmethod
     def outputs(self, batch: Batch) -> Outputs: ...
+
+    def brief_outputs(self, batch: Batch) -> Outputs:
+        """`outputs`, for a caller that needs no embeddings."""
+        return self.outputs(batch)
 
     def probabilities(self, batch: Batch) -> Floats:
         return self.outputs(batch).probabilities

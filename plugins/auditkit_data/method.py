@@ -84,6 +84,10 @@ class Data(Method[DataSettings]):
                     f"{suggestion(name, names)}"
                 )
 
+    def unexamined(self, context: Context[DataSettings]) -> list[str]:
+        codes = [] if context.subject.train else ["overlap", "slight_overlap", "drift"]
+        return codes + ([] if context.subject.kind == "table" else ["target_leak", "strong_input"])
+
     def run(self, context: Context[DataSettings]) -> Result:
         subject = context.subject
         frame, matches = _read(context)
@@ -105,11 +109,13 @@ class Data(Method[DataSettings]):
             rows=[list(part.summary) for part in parts],
         )
         findings = [finding for part in reversed(parts) for finding in part.findings]
+        is_one_set = subject.train and subject.train.inputs.digest == subject.test.inputs.digest
         faults = [text for code, text in _FAULTS.items() if any(f.code == code for f in findings)]
         return Result(
             answer=_answer(subject, faults),
             metrics={name: metric for part in parts for name, metric in part.metrics.items()},
             findings=findings,
+            doubts=["The test data is the training data."] if is_one_set else [],
             checks=[matches.check] if matches.check else [],
             exhibits=[*(e for part in parts for e in part.exhibits), summary, *exhibits],
             limits=_limits(subject),

@@ -15,13 +15,13 @@ class LinesLoader(DataLoader):
         if spec.text is None or not path.is_file() or path.suffix.lower() != ".txt":
             return None
         try:
-            content = path.read_text(encoding=spec.encoding)
+            content = path.read_text(encoding=spec.encoding_of(split))
         except (UnicodeError, LookupError):
             content = None
         if content is None or "\0" in content:  # UTF-16 without its mark is valid UTF-8
             raise InputError(
-                f"{path.name} is not text in {spec.encoding}; save it as UTF-8, or name its "
-                'encoding, as in [data] encoding = "cp1252"'
+                f"{path.name} is not text in {spec.encoding_of(split)}; save it as UTF-8, or "
+                'name its encoding, as in [data] encoding = "cp1252"'
             )
         lines = [line.strip() for line in content.removeprefix("\ufeff").split("\n")]
         frame = pd.DataFrame({"text": [line for line in lines if line]})

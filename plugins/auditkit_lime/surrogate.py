@@ -62,7 +62,9 @@ def _fit(terms: Floats, scores: Floats, effects: Floats) -> Fit:
     weights, products = solved[:, 0], terms @ solved.astype(terms.dtype)
 
     residuals, freedom = changes - products[:, 0], count - np.count_nonzero(gram.diagonal())
-    variance = np.square(residuals) @ np.square(products[:, 1:]) * count / freedom
+    # In place, and in the terms' own precision: a wider copy would cost as much as the fit.
+    misses = np.square(residuals / spread).astype(terms.dtype) @ np.square(products, out=products)
+    variance = misses[1:].astype(np.float64) * spread**2 * count / freedom
     values = effects @ weights
     # The ridge pulls a little on every weight, which must not give an idle part a sign.
     reaches = special.stdtrit(freedom, 1 - stats.TAIL) * np.sqrt(variance) + _RIDGE * spread

@@ -14,8 +14,8 @@ from auditkit.attribution.scores import (
     gaps,
     natural_scorer,
 )
-from auditkit.attribution.solver import Fit, Values
-from auditkit.attribution.tables import Masks, Pool, input_columns, reference, sample_rows
+from auditkit.attribution.solver import Fit, Values, shares
+from auditkit.attribution.tables import Masks, Pool, Side, input_columns, reference, sample_rows
 from auditkit.plugin import Column, Dataset, Floats, Indices, Model
 from auditkit_lime.surrogate import SurrogateFitter, fit_surrogate, neighbours
 
@@ -34,12 +34,13 @@ class RowSolver:
         self.width, data = len(input_columns(subject)), reference(subject)
         self.samples = context.settings.samples or _SAMPLES
         most = context.settings.background or _BACKGROUND
-        self.background = data.inputs.take(sample_rows(len(data), most, context.rng("background")))
+        background = data.inputs.take(sample_rows(len(data), most, context.rng("background")))
+        self.background = Side(background)
         # The surrogate's term for each background cell, and the terms of each column.
-        self.bands, self.owners = _terms(self.background, subject.model.columns or {})
+        self.bands, self.owners = _terms(background, subject.model.columns or {})
         self.procedure = {
             "solver": self.fitter.description,
-            "background": f"{len(self.background):,} of {len(data):,} {data.split} cases",
+            "background": f"{len(background):,} of {len(data):,} {data.split} cases",
         }
 
     def summary(self) -> Values:
@@ -56,13 +57,15 @@ class RowSolver:
 
         fits = context.map(fit, range(len(rows)), "Local fits")
         people = None if test.people is None else test.people[rows]
-        sizes = [stats.mean(column, people) for column in np.abs([f.values for f in fits]).T]
+        sizes = np.abs([fit.values for fit in fits])
+        means = [stats.mean(column, people) for column in sizes.T]
         checks = self.fitter.checks(fits)
         procedure = self.procedure | {
             "cases": f"{len(rows):,} of {len(test):,}",
             "neighbours": f"{samples:,} for each case",
         }
-        return Values(sizes, self.scorer.unit, checks, procedure, self.fitter.metrics(fits))
+        metrics = self.fitter.metrics(fits)
+        return Values(means, self.scorer.unit, checks, procedure, metrics, shares(sizes, people))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         rows = np.array([row])
@@ -92,13 +95,18 @@ class RowSolver:
         scores = pool.scores(scorer, np.full(count, case), pool.background[donors], keep)
 
         # A cell that equals the case's own is no change, and falls to the constant term.
-        moves = self.bands * pool.differ(case, pool.background)
+        cases = pool.sides[0]
+        own = cases if len(cases.frame) == 1 else Side(cases.frame.iloc[[case]])
+        moves = self.bands * self.background.unlike(own)
+        moved = moves.take(donors, axis=0)
+        moved *= ~keep
+        cells = np.flatnonzero(moved != 0)
         terms = np.zeros((count, width), dtype=np.float32)
-        terms.ravel()[moves[donors] * ~keep + width * np.arange(count)[:, None]] = 1
+        terms.ravel()[cells // keep.shape[1] * width + moved.ravel()[cells]] = 1
         terms[:, 0] = 1
         # A column's effect is what the score loses, on average, when a donor's value replaces it.
-        shares = np.bincount(moves.ravel(), minlength=width) / len(moves)
-        return fit_surrogate(terms, gaps(scores, contrast), -shares * self.owners)
+        chances = np.bincount(moves.ravel(), minlength=width) / len(moves)
+        return fit_surrogate(terms, gaps(scores, contrast), -chances * self.owners)
 
 
 def _terms(background: pd.DataFrame, expected: Mapping[str, Column]) -> tuple[Indices, Masks]:
@@ -112,7 +120,8 @@ def _terms(background: pd.DataFrame, expected: Mapping[str, Column]) -> tuple[In
     sizes = bands.max(axis=0) + 1
     columns = np.arange(len(sizes))
     owners = np.append(-1, np.repeat(columns, sizes)) == columns[:, None]
-    return bands + 1 + np.cumsum(sizes) - sizes, owners
+    terms = bands + 1 + np.cumsum(sizes) - sizes
+    return terms.astype(np.min_scalar_type(terms.max())), owners
 
 
 def _bands(cells: pd.Series, most: int, may_be_ordered: bool) -> Indices:

@@ -75,6 +75,11 @@ class Performance(Method[PerformanceSettings]):
     )
     uses_train = False
 
+    def unexamined(self, context: Context[PerformanceSettings]) -> list[str]:
+        codes = ["not_reproduced", "stray_predictions"] if context.test.deployed is None else []
+        is_regression = context.subject.is_regression
+        return codes + (["miscalibrated", "one_decision"] if is_regression else ["biased"])
+
     def run(self, context: Context[PerformanceSettings]) -> Result:
         if context.subject.is_regression:
             return _run_on_amounts(context)

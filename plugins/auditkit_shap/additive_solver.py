@@ -8,7 +8,7 @@ import numpy as np
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
 from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, natural_scorer
-from auditkit.attribution.solver import Values, without_rounding
+from auditkit.attribution.solver import Values, shares, without_rounding
 from auditkit.attribution.tables import Pool, input_columns, reference, sample_rows
 from auditkit.plugin import Check, Dataset, Estimate, Floats, Indices, Model
 from auditkit_shap.additive import TOLERANCE, Terms, measure_terms
@@ -41,7 +41,7 @@ class AdditiveSolver:
         estimates = context.map(partial(stats.mean, people=people), list(sizes.T), "SHAP values")
         procedure = self._procedure() | {"cases": f"{len(self.cases):,} of {len(test):,}"}
         check = self._check(terms, terms.pool.cases, contrasts)
-        return Values(estimates, self.scorer.unit, [check], procedure)
+        return Values(estimates, self.scorer.unit, [check], procedure, shares=shares(sizes, people))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         rng, whole, pair = self.context.rng("decision"), self.terms.pool, np.array(contrast)

@@ -2,6 +2,7 @@
 
 from auditkit.attribution.method import AttributionContext, AttributionMethod
 from auditkit.attribution.solver import TableSolver
+from auditkit.plugin import Subject
 from auditkit_shap.additive_solver import additive_solver
 from auditkit_shap.parts import ShapleyFitter
 from auditkit_shap.sampled_solver import SampledSolver
@@ -17,6 +18,12 @@ class Shap(AttributionMethod):
     metrics = ("importance.*", "forbidden.*")
     fitter = ShapleyFitter()
     complete = True
+
+    def hint(self, subject: Subject) -> str | None:
+        if subject.kind == "image":
+            return None
+        part = "column" if subject.kind == "table" else "word"
+        return f'[methods.shap]\nforbidden = ["my_{part}"]  # {part}s that the model must not use'
 
     def table_solver(self, context: AttributionContext) -> TableSolver:
         return tree_solver(context) or additive_solver(context) or SampledSolver(context)

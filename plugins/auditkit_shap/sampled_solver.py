@@ -7,7 +7,7 @@ import numpy as np
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
 from auditkit.attribution.scores import Contrast, closest_contrasts, natural_scorer
-from auditkit.attribution.solver import Values, without_rounding
+from auditkit.attribution.solver import Values, shares, without_rounding
 from auditkit.attribution.tables import Pool, reference, sample_rows
 from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, batches
 from auditkit_shap.checks import agreement_check, precision_check
@@ -54,7 +54,8 @@ class SampledSolver:
         drawn = without_rounding(drawn)
         first = slice(_CASES_WALKED)
         walked = walks(pool, self.scorer, cases[first], backgrounds[first], contrasts[first], rng)
-        estimates, noise = mean_sizes(drawn, None if test.people is None else test.people[rows])
+        people = None if test.people is None else test.people[rows]
+        estimates, noise = mean_sizes(drawn, people)
         checks = [
             agreement_check(drawn[first], walked),
             precision_check(noise),
@@ -66,7 +67,7 @@ class SampledSolver:
             f"{len(self.reference):,} {self.reference.split} cases",
             "model runs": f"about {round(cost * backgrounds.size, -2):,.0f}",
         }
-        return Values(estimates, self.scorer.unit, checks, procedure)
+        return Values(estimates, self.scorer.unit, checks, procedure, shares=_shares(drawn, people))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         rng, case, pair = self.context.rng("decision"), np.array([row]), np.array([contrast])
@@ -115,18 +116,32 @@ class SampledSolver:
 def mean_sizes(drawn: Floats, people: Indices | None) -> tuple[list[Estimate], float]:
     """Each column's mean absolute value from noisy draws, and the share that is noise.
 
-    Noise inflates the size of a mean. Giving each draw the sign of the other draws deflates it
-    about as much. The estimate lies midway, and the interval spans both.
+    The estimate lies midway between `_size_bounds`, and the interval spans both.
     """
-    totals = drawn.sum(axis=1, keepdims=True)
-    upper = np.abs(drawn.mean(axis=1))
-    lower = np.minimum((drawn * np.sign(totals - drawn)).mean(axis=1), upper)
+    lower, upper = _size_bounds(drawn)
     estimates = []
     for below, above in zip(lower.T, upper.T, strict=True):
         least, most = stats.mean(below, people), stats.mean(above, people)
         value = max((least.value + most.value) / 2, 0.0)
         estimates.append(Estimate(value=value, low=least.low, high=most.high))
     return estimates, float((upper - lower).sum() / (2 * upper.sum())) if upper.any() else 0.0
+
+
+def _size_bounds(drawn: Floats) -> tuple[Floats, Floats]:
+    """Noise inflates a mean's size. Giving each draw the others' sign deflates it about as much."""
+    totals = drawn.sum(axis=1, keepdims=True)
+    upper = np.abs(drawn.mean(axis=1))
+    return np.minimum((drawn * np.sign(totals - drawn)).mean(axis=1), upper), upper
+
+
+def _shares(drawn: Floats, people: Indices | None) -> list[Estimate]:
+    lower, upper = _size_bounds(drawn)
+    versions = [found for s in ((lower + upper) / 2, lower, upper) if (found := shares(s, people))]
+    ends = np.array([[stats.ends(share) for share in version] for version in versions])
+    return [
+        Estimate(value=share.value, low=ends[:, at, 0].min(), high=ends[:, at, 1].max())
+        for at, share in enumerate(versions[0] if versions else [])
+    ]
 
 
 def _draw(sampler: Sampler, shard: tuple[Indices, Indices, Indices]) -> Floats:

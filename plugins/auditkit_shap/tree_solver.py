@@ -1,13 +1,13 @@
 """Exact values of a tree ensemble, from the model's own trees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
 from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, gaps, natural_scorer
-from auditkit.attribution.solver import Values, without_rounding
+from auditkit.attribution.solver import Values, shares, without_rounding
 from auditkit.attribution.tables import sample_rows
 from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, Trees, batches
 from auditkit_shap.checks import exactness_check
@@ -40,7 +40,8 @@ class TreeSolver:
         people = None if test.people is None else test.people[rows]
         estimates = [stats.mean(column, people) for column in sizes.T]
         cases = {"cases": f"{len(rows):,} of {len(test):,}"}
-        return self._report(estimates, max(error for _, error in shards), cases)
+        values = self._report(estimates, max(error for _, error in shards), cases)
+        return replace(values, shares=shares(sizes, people))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         values, error = self._values(data, np.array([row]), np.array([contrast]))

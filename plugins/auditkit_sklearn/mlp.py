@@ -46,15 +46,18 @@ class MlpNetwork(Network):
 
     def outputs_beside(self, encoded: Any, own: Outputs) -> Outputs:
         """Add logits and embeddings to scikit-learn's own predictions."""
+        logits, embeddings = self.logits_and_embeddings(encoded)
+        if self.task == "regression":
+            return replace(own, embeddings=embeddings)
+        return Outputs(own.probabilities, logits, embeddings)
+
+    def logits_and_embeddings(self, encoded: Any) -> tuple[Floats, Floats]:
         assert isinstance(self.module, nn.Sequential)
         weight, bias = self.estimator.coefs_[0], self.estimator.intercepts_[0]
         # The first layer is applied here, so that a sparse encoding stays sparse.
         hidden = _dense(encoded @ weight.astype(np.float64)) + _dense(bias)
         embeddings = self.module[1:-1](hidden) if len(self.module) > 1 else _dense(encoded)
-        if self.task == "regression":
-            return replace(own, embeddings=embeddings.numpy())
-        logits = self._to_logits(self.module[-1](embeddings))
-        return Outputs(own.probabilities, logits.numpy(), embeddings.numpy())
+        return self._to_logits(self.module[-1](embeddings)).numpy(), embeddings.numpy()
 
     def _objective(self, labels: Indices) -> Objective:
         """The penalty ``alpha/2·‖W‖²`` is added to the summed loss of every batch."""

@@ -1,6 +1,7 @@
 """A fitted scikit-learn model, seen as its transformers and its final estimator."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,9 @@ from sklearn.utils.validation import check_is_fitted
 from auditkit.plugin import (
     Batch,
     Column,
+    Encoding,
     Floats,
+    Indices,
     InputError,
     Matrix,
     Model,
@@ -32,7 +35,7 @@ from auditkit.plugin import (
 from auditkit_sklearn.columns import Expected, default_column, expected_columns
 from auditkit_sklearn.heads import linear_head
 from auditkit_sklearn.mlp import mlp_network
-from auditkit_sklearn.origins import PipelineTrees
+from auditkit_sklearn.origins import PipelineTrees, traced
 from auditkit_sklearn.stages import THRESHOLDED, stages
 from auditkit_sklearn.trees import own_trees
 
@@ -80,6 +83,20 @@ class SklearnModel(Model):
         if self._mlp is not None:
             self._mlp.prepare(sample)
             self.head = self._mlp.head
+        if self.transformers and isinstance(sample, pd.DataFrame):
+            self.encoding = self._encoding(sample)
+
+    def _encoding(self, sample: pd.DataFrame) -> Encoding | None:
+        encoded = self.transform(sample)
+        is_matrix = sparse.issparse(encoded) or isinstance(encoded, np.ndarray)
+        if not is_matrix or encoded.dtype.kind not in "fiu":
+            return None
+        origins = traced(self.transformers, self._positions())
+        if origins is None or len(origins) != encoded.shape[1]:
+            return None
+        rest = copy(self)
+        rest.transformers, rest.encoding = [], None
+        return Encoding(self.transform, origins, max(encoded.size // len(sample), 1), rest)
 
     def delegate(self, adopt: Callable[[object], Model | None]) -> Model:
         """Another library's model is left to that library's loader."""
@@ -155,6 +172,14 @@ class SklearnModel(Model):
             outputs = replace(outputs, logits=logits)
         return replace(outputs, embeddings=_as_matrix(encoded))
 
+    def brief_outputs(self, batch: Batch) -> Outputs:
+        encoded = self.transform(batch)
+        if self.task == "classification" and self._mlp is not None:
+            return from_logits(self._mlp.logits_and_embeddings(encoded)[0])
+        if self.task == "classification" and self.head is not None and self.trees is None:
+            return from_logits(self.estimator.decision_function(encoded))
+        return self._predict(encoded)
+
     def _predict(self, encoded: Any) -> Outputs:
         if self._last_stage is not None:
             return self._last_stage.outputs(encoded)
@@ -174,13 +199,16 @@ class SklearnModel(Model):
         self.default_column = default_column(chain, self.input_width, after)
 
     def _offer(self, trees: Trees | None) -> None:
-        if trees is None:
-            return
-        positions = np.arange(self.input_width or 0)
-        if self.columns is not None:
-            names = [*self.transformers, self.estimator][0].feature_names_in_
-            positions = pd.Index(list(self.columns)).get_indexer(names)
-        self.trees = PipelineTrees(trees, self.transform, self.transformers, positions)
+        if trees is not None:
+            self.trees = PipelineTrees(trees, self.transform, self.transformers, self._positions())
+
+    def _positions(self) -> Indices:
+        """Where in a batch each of the first stage's input columns is."""
+        if self.columns is None:
+            return np.arange(self.input_width or 0)
+        names = [*self.transformers, self.estimator][0].feature_names_in_
+        positions: Indices = pd.Index(list(self.columns)).get_indexer(names)
+        return positions
 
     def _adopt_threshold(self, decider: Any) -> None:
         name = type(decider).__name__

@@ -75,6 +75,14 @@ class PipelineTrees(Trees):
         return TreeShap(np.concatenate(parts), found.base)
 
 
+def traced(transformers: Sequence[Any], positions: Indices) -> Indices | None:
+    """The column that each encoded one comes from, or None if some may come from several."""
+    try:
+        return _through(transformers, positions)
+    except _Untraceable:
+        return None
+
+
 def _through(chain: Sequence[Any], origins: Indices) -> Indices:
     for stage in chain:
         origins = _after(stage, origins)

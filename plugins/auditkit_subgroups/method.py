@@ -71,6 +71,9 @@ class Subgroups(Method[SubgroupSettings]):
         if not test.groups:
             raise NotApplicable("No groups were named in [data] groups, so none were compared.")
 
+    def unexamined(self, context: Context[SubgroupSettings]) -> list[str]:
+        return [] if context.subject.kind == "table" else ["proxy", "direct_input"]
+
     def run(self, context: Context[SubgroupSettings]) -> Result:
         subject, test, settings = context.subject, context.test, context.settings
         least = settings.min_people

@@ -37,10 +37,10 @@ class TableLoader(DataLoader):
             if suffix in (".parquet", ".pq"):
                 return Source(path.name, file_digest(path), _read_parquet(path))
             if suffix in WORKBOOKS:
-                frame = read_workbook(path, spec, split)
-                return Source(path.name, file_digest(path), frame, typed=False)
+                frame, decimal = read_workbook(path, spec, split)
+                return Source(path.name, file_digest(path), frame, typed=False, decimal=decimal)
             if is_text:
-                frame, separator = read_delimited(expand(path), path.name, spec)
+                frame, separator = read_delimited(expand(path), path.name, spec, split)
                 decimal = spec.decimal or decimal_mark(frame, separator, path.name)
                 return Source(path.name, file_digest(path), frame, typed=False, decimal=decimal)
         except pa.ArrowException as error:

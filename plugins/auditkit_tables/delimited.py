@@ -19,18 +19,25 @@ _NUMBER = r"^\s*[-+−]?\d[\d.,]*([eE][-+]?\d+)?\s*$"
 _THOUSANDS_OR_DECIMALS = r"\s*[-+−]?[1-9]\d{0,2}[.,]\d{3}\s*"
 
 
-def read_delimited(content: bytes, name: str, spec: DataSpec) -> tuple[pd.DataFrame, str]:
+def read_delimited(
+    content: bytes, name: str, spec: DataSpec, split: str
+) -> tuple[pd.DataFrame, str]:
     """The table, and its separator."""
+    encoding = spec.encoding_of(split)
     try:
-        text, _ = webencodings.decode(content, spec.encoding, errors="strict")
-    except (UnicodeError, LookupError) as error:
+        text, _ = webencodings.decode(content, encoding, errors="strict")
+    except LookupError as error:
         raise InputError(
-            f"{name} is not text in the encoding {spec.encoding!r}; save it as UTF-8, or name its "
-            'encoding, as in [data] encoding = "windows-1252"'
+            f"[data] encoding: {encoding!r} is not one that web browsers know"
+        ) from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{name} is not text in the encoding {encoding!r}; save it as UTF-8, or name its "
+            f'encoding, as in [data] encoding = {{ {split} = "windows-1252" }}'
         ) from error
     lines = list(islice(io.StringIO(text[:_HEAD_CHARACTERS], newline=""), HEADER_WITHIN_ROWS))
     if not "".join(lines).strip() or "\0" in lines[0]:
-        raise InputError(f"{name} is empty, or is not text in the encoding {spec.encoding!r}")
+        raise InputError(f"{name} is empty, or is not text in the encoding {encoding!r}")
     try:
         headers = [
             (
@@ -66,26 +73,34 @@ def read_delimited(content: bytes, name: str, spec: DataSpec) -> tuple[pd.DataFr
         )
         return table.slice(1).to_pandas()
 
-    quote = separator != "\t" or _quotes_enclose_cells(text)
-    return under_header(parse('"' if quote else False), header, name), separator
+    fault = _quoting_fault(text, separator, at, len(header))
+    # Spreadsheets quote cells in tab-separated text too, but in plain TSV a quote mark is text.
+    if fault and separator != "\t":
+        raise InputError(f"{name}, {fault}; close the quote, or double a quote mark inside a cell")
+    return under_header(parse(False if fault else '"'), header, name), separator
 
 
-def _quotes_enclose_cells(text: str) -> bool:
-    """Spreadsheets quote cells in tab-separated text. In plain TSV, a quote mark is just text."""
+def _quoting_fault(text: str, separator: str, skipped: int, width: int) -> str | None:
+    """A stray quote mark would swallow the rows after it into one cell."""
     if '"' not in text:
-        return False
+        return None
     lines = list(io.StringIO(text, newline=""))
+    csv.field_size_limit(_HEAD_CHARACTERS)
+    rows, start = csv.reader(lines[skipped:], delimiter=separator, strict=True), skipped
     try:
-        row_count = sum(1 for _ in csv.reader(lines, delimiter="\t", strict=True))
+        for _ in rows:
+            spanned, end = lines[start : skipped + rows.line_num], skipped + rows.line_num
+            if len(spanned) > 1 and all(line.count(separator) >= width - 1 for line in spanned):
+                return f"lines {start + 1} to {end} are whole rows, but quote marks join them"
+            start = end
     except csv.Error:
-        return False
-    # Two stray marks can look like one long cell, and would swallow the whole rows between them.
-    return row_count == len(lines) or len({line.count("\t") for line in lines if line.strip()}) > 1
+        return f"line {start + 1} has a quote mark that does not enclose a cell"
+    return None
 
 
 def decimal_mark(frame: pd.DataFrame, separator: str, name: str) -> str:
     """One number such as 0,5 or 12.75 settles it for the file. 1,250 alone does not."""
-    marks, doubtful = set(), None
+    marks, doubtful, lone_dots = set(), None, None
     for column, cells in frame.items():
         values = pa.array(cells.unique())
         if separator == "," and not compute.any(compute.match_substring(values, ",")).as_py():
@@ -99,7 +114,10 @@ def decimal_mark(frame: pd.DataFrame, separator: str, name: str) -> str:
         marks |= set(last[~is_doubtful].dropna())
         if is_doubtful.any():
             doubtful = doubtful or (column, numbers[is_doubtful].iloc[0])
-    if doubtful and len(marks) != 1:
+            if separator == ";" and last[~is_doubtful].isna().all() and "." in set(last):
+                lone_dots = (column, numbers[is_doubtful].iloc[0])
+    # Semicolons go with decimal commas, so a dot in some other column is not enough there.
+    if (doubtful := lone_dots or doubtful) and (len(marks) != 1 or (lone_dots and "." in marks)):
         raise InputError(
             f"{name}: {doubtful[1].strip()!r} in column {doubtful[0]!r} could be in thousands or "
             'have three decimals; set [data] decimal = "." or ","'

@@ -10,9 +10,11 @@ HEADER_WITHIN_ROWS = 30
 
 
 def header_fit(cells: Sequence[str], target: str | None) -> tuple[bool, int]:
-    """The header is the row that names the target; failing that, the fullest."""
-    names = [cell.strip().casefold() for cell in cells if cell.strip()]
-    return target is not None and target.strip().casefold() in names, len(names)
+    """The header is the row that names the target; failing that, the widest."""
+    names = [cell.strip().casefold() for cell in cells]
+    # Up to the last name, because a column of row numbers has none.
+    width = max((at + 1 for at, name in enumerate(names) if name), default=0)
+    return target is not None and target.strip().casefold() in names, width
 
 
 def under_header(body: pd.DataFrame, header: Sequence[str], name: str) -> pd.DataFrame:

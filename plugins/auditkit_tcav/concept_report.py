@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from auditkit import wording
 from auditkit.plugin import Check, Finding, Metric, Result, Subject
 from auditkit_tcav.concept_exhibits import concept_exhibits, quoted, worst_fits
-from auditkit_tcav.reliance import Conclusion, conclude, moves_probability, shift
+from auditkit_tcav.reliance import RARE_BELOW, Conclusion, conclude, moves_probability, shift
 from auditkit_tcav.settings import TcavContext, TcavSettings
 from auditkit_tcav.study import Reading, Study
 
@@ -44,6 +44,7 @@ def _names(subject: Subject, conclusions: list[Conclusion]) -> str:
 def _answer(subject: Subject, conclusions: list[Conclusion]) -> str:
     openings = {
         "relied on": "The model relies on {}.",
+        "small effect": "The model responds to {}, but by too little to count as reliance.",
         "no reliance found": "No reliance was found on {}.",
         "unsettled": "The evidence on {} settles nothing.",
         "not tested": "No reliable test was possible for {}.",
@@ -198,7 +199,8 @@ def _procedure(settings: TcavSettings, study: Study) -> dict[str, str]:
         "corrected over layers and classes by the largest statistic, "
         "and over concepts by Bonferroni",
         "Reliance": f"A corrected p-value of at most {settings.significance:g}, and a change in "
-        f"probability of at least {settings.min_effect:g} or a rise in the odds by a factor of "
-        f"{settings.min_odds_factor:g}",
+        f"probability of at least {settings.min_effect:g} (less in proportion for a class with "
+        f"under {RARE_BELOW:.0%} of an even share of the test cases) or a rise in the odds by a "
+        f"factor of {settings.min_odds_factor:g}",
         "Test cases used": f"{study.cases:,}, as evenly from each class as the data allows",
     }

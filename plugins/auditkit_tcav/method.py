@@ -73,6 +73,12 @@ class Tcav(Method[TcavSettings]):
             context.shared(open_patch_layer)
         choose_classes(context)
 
+    def unexamined(self, context: TcavContext) -> list[str]:
+        if not context.settings.concepts:
+            return list(self.findings)
+        codes = [] if context.settings.forbidden else ["forbidden_concept"]
+        return codes + ([] if len(context.settings.concepts) > 1 else ["confounded_concepts"])
+
     def run(self, context: TcavContext) -> Result:
         if not context.settings.concepts:
             return report_discovery(context, context.shared(discover))

@@ -11,12 +11,14 @@ from auditkit_tcav.study import Reading, Study
 
 # The luck of the examples alone can give an effect of about `min_effect`, but hardly twice that.
 _TOO_LARGE_TO_DISMISS = 2
+RARE_BELOW = 0.2
+"""Of an even share of the test cases: 10% with two classes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Conclusion:
     concept: str
-    state: Literal["relied on", "no reliance found", "unsettled", "not tested"]
+    state: Literal["relied on", "small effect", "no reliance found", "unsettled", "not tested"]
     reading: Reading | None = None
     """The one that the conclusion rests on, or else the one with the largest effect."""
     why: str = ""
@@ -38,7 +40,11 @@ def is_relied_on(reading: Reading, settings: TcavSettings) -> bool:
 
 
 def moves_probability(reading: Reading, settings: TcavSettings) -> bool:
-    return abs(shift(reading).value) >= settings.min_effect and _size_range(reading)[0] > 0
+    """A concept can treble the risk of a rare outcome, and add only two points to it."""
+    large = abs(shift(reading).value) >= settings.min_effect
+    if reading.prevalence < RARE_BELOW:
+        large |= abs(reading.effect.value) >= settings.min_effect * reading.prevalence / RARE_BELOW
+    return large and _size_range(reading)[0] > 0
 
 
 def _multiplies_odds(reading: Reading, settings: TcavSettings) -> bool:
@@ -88,6 +94,9 @@ def _conclude(
         if least > 0 and size >= _TOO_LARGE_TO_DISMISS * settings.min_effect:
             why = "its effect is large, but chance could have given its direction"
             return Conclusion(name, "unsettled", reading, why)
+    for reading in counted:
+        if is_significant(reading, settings):
+            return Conclusion(name, "small effect", reading)
     return Conclusion(name, "no reliance found", max(counted, key=lambda r: r.effect.value))
 
 

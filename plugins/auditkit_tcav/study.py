@@ -32,6 +32,8 @@ class Reading:
     """The same in the class's own cases, where the probability has room to fall."""
     counts: bool
     """The concept was learned at this layer, and the layer reaches the decision."""
+    prevalence: float
+    """The class's share of the test cases, where an even share is 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +71,14 @@ def study_concepts(context: TcavContext) -> Study:
         }
         responses = respond(context, probe, stores, shifts, classes, _stand_ins(pool, usable))
 
-    readings = []
+    readings, sizes = [], np.bincount(context.test.labels)
+    prevalence = sizes / sizes[sizes > 0].mean()
     for name, contrast in usable.items():
         for score in score_contrast(
             context, name, contrast, grams, responses, classes, family=len(usable)
         ):
-            readings.append(_reading(name, score, vectors[name][score.layer], responses, classes))
+            vector, common = vectors[name][score.layer], float(prevalence[score.position])
+            readings.append(_reading(name, score, vector, responses, classes, common))
     learned = {name: usable[name] for name in _by_effect(readings)}
     leading = dict(list(learned.items())[:_CONCEPTS_COMPARED])
     return Study(
@@ -98,7 +102,12 @@ def _stand_ins(pool: Pool, contrasts: Mapping[str, Contrast]) -> Part:
 
 
 def _reading(
-    concept: str, score: Score, vector: Vector, responses: Responses, classes: list[int]
+    concept: str,
+    score: Score,
+    vector: Vector,
+    responses: Responses,
+    classes: list[int],
+    prevalence: float,
 ) -> Reading:
     changes = responses.changes[concept, score.layer][:, :, classes.index(score.position)]
     own, people = responses.labels == score.position, responses.people
@@ -113,6 +122,7 @@ def _reading(
         log_odds_effect=mean(changes[:, 1], ~own),
         own_effect=mean(changes[:, 0], own),
         counts=vector.learned and bool(responses.agreement[score.layer].any()),
+        prevalence=prevalence,
     )
 
 

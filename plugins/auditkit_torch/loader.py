@@ -17,9 +17,9 @@ from auditkit.plugin import (
     Model,
     ModelIdentity,
     ModelLoader,
+    code_digests,
     combined_digest,
     existing,
-    file_digest,
     first_line,
     listing,
     load_function,
@@ -85,7 +85,7 @@ def _wrap(
     encoder = None
     if spec.encode:
         encoder, code = load_function(folder, spec.encode, "model.encode")
-        files = files | {code.name: file_digest(code)}
+        files = files | code_digests(code)
     size = sum(parameter.numel() for parameter in module.parameters())
     identity = ModelIdentity(
         description=f"torch {type(module).__name__}, {size:,} parameters",

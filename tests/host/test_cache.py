@@ -8,7 +8,7 @@ import pytest
 
 import auditkit
 from auditkit.engine.cache import Cache
-from projects import install_plugin, method_source, write_audit_file
+from projects import install_plugin, method_source, write_audit_file, write_project
 
 RUN = {"only": ["performance", "prototypes", "own"]}
 METHODS = {"own": {"file": "concept"}}
@@ -117,3 +117,27 @@ def test_racing_writers_never_show_a_mixed_entry(project, monkeypatch):
         seen = [content for content in pool.map(race, range(200)) if content]
     assert seen
     assert all(content == content[:1] * 300_000 for content in seen)
+
+
+def test_modules_that_a_factory_imports_are_part_of_the_model(project, tmp_path):
+    def audit(folder, sign):
+        write_project(folder)
+        (folder / "net.py").write_text(
+            "def build():\n    from parts.own import score\n    return score"
+        )
+        (folder / "parts").mkdir(exist_ok=True)
+        (folder / "parts" / "own.py").write_text(
+            f"def score(rows):\n    return 0.5 + {sign} * rows.income.clip(-1, 1).to_numpy() / 3"
+        )
+        model = {"factory": "net.py:build", "columns": ["income"]}
+        data = {"test": str(folder / "test.csv"), "target": "outcome"}
+        model["factory"] = str(folder / model["factory"])
+        audit_file = {"system": {"name": "T"}, "model": model, "data": data}
+        result = auditkit.evaluate(audit_file | {"run": {"only": ["performance"]}}, cache=True)
+        return result.evidence["performance"].metrics["auc"].value, result.subject.identity
+
+    first, identity = audit(tmp_path / "a", "1")
+    assert list(identity.files) == ["net.py", "parts/own.py"]
+    for folder in ("a", "b"):  # edited in place, and another project with the same module names
+        opposite, other = audit(tmp_path / folder, "-1")
+        assert (opposite, other.files != identity.files) == (pytest.approx(1 - first), True)

@@ -42,7 +42,7 @@ def test_the_same_model_passes_and_a_worse_one_fails(project, signed, keys, tmp_
     assert "(case by case)" in ran.out
     suite = ElementTree.parse(tmp_path / "j.xml").find("testsuite")
     assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) >= 2
-    assert (tmp_path / "s.md").read_text().startswith("## Screening: fail")
+    assert (tmp_path / "s.md").read_text().splitlines()[1] == "## Screening: fail"
     assert "worse     performance.log_loss" in cli("diff", signed, project.parent / "out").out
 
 
@@ -150,3 +150,46 @@ def test_pairing_sees_a_shift_that_the_intervals_hide_exactly_when_a_t_test_does
         assert (verdict == "fail") == (ttest_rel(old, new).statistic > 1.96)
         outcomes.add(verdict)
     assert outcomes == {"pass", "fail"}
+
+
+@pytest.mark.parametrize(
+    "code", ["data.drift", "performance.not_reproduced", "shap.forbidden_feature"]
+)
+def test_a_rule_on_a_finding_that_was_not_looked_for_is_not_met(project, code):
+    write_audit_file(
+        project.parent, run={"only": [code.partition(".")[0]]}, rules=[{"finding": code}]
+    )
+    project.write_text(project.read_text().replace('train = "train.csv"', ""))
+    assert auditkit.evaluate(project).judgement.rules[0].outcome == "undecided"
+
+
+def test_testing_on_the_training_data_cannot_pass(project):
+    write_audit_file(project.parent, data={"test": "train.csv"}, run={"only": ["data"]})
+    assert auditkit.evaluate(project).judgement.doubts == ["The test data is the training data."]
+
+
+def test_a_baseline_with_another_positive_class_blocks_a_pass(project, signed, keys):
+    write_audit_file(project.parent, model={"positive": "high"})
+    ran = against(project, signed, keys)
+    assert (ran.code != 0, "was 'low' and is now 'high'" in ran.out) == (True, True)
+
+
+def test_a_shift_in_reliance_between_columns_is_seen(project, tmp_path):
+    write_audit_file(project.parent, run={"only": ["shap"]})
+    baseline = Baseline(auditkit.check(project, tmp_path / "old"), True)
+    blunt(project, np.array([0.01, 1, 10, 1, 1, 1]))
+    judgement = auditkit.evaluate(project, baseline=baseline).judgement
+    assert judgement.verdict == "inconclusive"
+    assert {"income", "age"} <= {change.name for change in judgement.comparison.changes}
+
+
+def test_a_report_replaces_only_an_earlier_report(project, signed, tmp_path):
+    start = ["check", project, "--out", tmp_path / "out"]
+    assert "not an earlier report" in cli(*start, "--markdown", project.parent / "test.csv").error
+    assert "inside a dossier" in cli(*start, "--json", signed / "verdict.json").error
+    reports = ["--junit", tmp_path / "j", "--json", tmp_path / "v", "--markdown", tmp_path / "m"]
+    assert [cli(*start, *reports).code for _ in range(2)] == [0, 0]
+    (tmp_path / "out" / "annex" / "annex.json").write_text("my notes")
+    assert "not empty" in cli(*start).error
+    without_pdf = shutil.copytree(signed, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pdf"))
+    assert "not empty" in cli("check", project, "--out", without_pdf).error

@@ -6,6 +6,8 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import auditkit
 from auditkit import InputError
@@ -96,9 +98,9 @@ def test_a_workbook_with_a_title_and_other_sheets(tmp_path):
 
 def test_a_windows_encoding_is_named_and_never_guessed(tmp_path):
     (tmp_path / "t.csv").write_bytes(CLEAN.encode("cp1252"))
-    with pytest.raises(InputError, match='encoding = "windows-1252"'):
+    with pytest.raises(InputError, match='test = "windows-1252"'):
         read(tmp_path / "t.csv")
-    assert_clean(read(tmp_path / "t.csv", encoding="windows-1252"))
+    assert_clean(read(tmp_path / "t.csv", encoding={"test": "windows-1252"}))
 
 
 def test_thousands_or_decimals_is_not_guessed(tmp_path):
@@ -154,3 +156,64 @@ def test_adult_as_published_needs_the_one_line_that_the_message_gives(data_folde
     data |= tomllib.loads(str(refusal.value).partition("as in ")[2])
     counts = auditkit.evaluate(audit_file, model=model).subject.test.identity.class_counts
     assert counts == {"<=50K": 12435, ">50K": 3846}
+
+
+@pytest.mark.parametrize("closing", ["plain", '5" scar', 'scar 5"'])
+def test_a_stray_quote_in_a_csv_is_named(tmp_path, closing):
+    notes = ["plain", '"urgent', "plain", closing, *["plain"] * 36]
+    rows = [f"{row},{note}" for row, note in zip(CLEAN.splitlines(), ["note", *notes], strict=True)]
+    (tmp_path / "t.csv").write_text("\n".join(rows), encoding="utf-8")
+    with pytest.raises(InputError, match=r"lines? 3 "):
+        read(tmp_path / "t.csv")
+
+
+def test_a_line_break_inside_a_quoted_cell_is_no_stray_quote(tmp_path):
+    TABLE.assign(note='Two, "short"\nlines').to_csv(tmp_path / "t.csv", index=False)
+    assert_clean(read(tmp_path / "t.csv"))
+
+
+def test_the_training_sheet_is_never_taken_for_the_test_data(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        TABLE.to_excel(book, sheet_name="train", index=False)
+    with pytest.raises(InputError, match="call the right sheet 'test'"):
+        read(tmp_path / "t.xlsx")
+    with pd.ExcelWriter(tmp_path / "t.xlsx", mode="a") as book:
+        TABLE.rename(columns={"y": "outcome"}).to_excel(book, sheet_name="Test", index=False)
+    with pytest.raises(InputError, match="no column 'y'"):
+        read(tmp_path / "t.xlsx")
+
+
+def test_numbers_typed_as_text_in_a_workbook_follow_the_decimal_mark(tmp_path):
+    TABLE.assign(amount=["1,441", *[2.5] * 39]).to_excel(tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match="'1,441'"):
+        read(tmp_path / "t.xlsx")
+    assert list(read(tmp_path / "t.xlsx", decimal=",").test.table.amount[:2]) == [1.441, 2.5]
+
+
+def test_a_dot_in_another_column_does_not_settle_a_semicolon_file(tmp_path):
+    TABLE.assign(amount="1.396", form="2.1").to_csv(tmp_path / "t.csv", sep=";", index=False)
+    with pytest.raises(InputError, match="could be in thousands"):
+        read(tmp_path / "t.csv")
+
+
+def test_a_label_that_is_also_the_targets_name_is_not_taken_for_the_header(tmp_path):
+    TABLE.rename(columns={"y": "bad"}).to_csv(tmp_path / "t.csv")
+    assert_clean(read(tmp_path / "t.csv", target="bad"))
+
+
+def test_a_group_that_is_a_model_input_may_be_spelt_otherwise(tmp_path):
+    TABLE.to_csv(tmp_path / "t.csv", index=False)
+    assert read(tmp_path / "t.csv", groups=["City"]).test.groups == ("city",)
+
+
+def test_leading_zeros_behind_an_opaque_step_are_not_guessed(tmp_path):
+    table = TABLE.assign(code=np.resize(["01", "02"], 40))
+    inputs = table[["code"]]
+    opaque = FunctionTransformer(pd.DataFrame.astype, kw_args={"dtype": str}).fit(inputs)
+    model = make_pipeline(opaque, fit_pipeline(inputs, table.y))
+    table.to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match="leading zeros"):
+        read(tmp_path / "t.csv", model)
+    subject = read(tmp_path / "t.csv", model, types={"code": "text"})
+    ours = subject.model.probabilities(subject.test.inputs.frame)
+    assert np.array_equal(ours, model.predict_proba(inputs))

@@ -51,6 +51,30 @@ def test_a_modest_use_of_a_column_is_significant_beside_much_larger_ones():
     assert values(audit(0.3).evidence["tcav"])["p_value.female.refuse.embedding"] <= 0.002
 
 
+def test_a_significant_effect_below_the_stated_size_is_not_called_no_reliance():
+    result = audit(0.3, forbidden=["female"], min_effect=0.2)
+    answer = "The model responds to “female”, but by too little to count as reliance."
+    assert (result.verdict, result.evidence["tcav"].answer) == ("pass", answer)
+
+
+@pytest.mark.parametrize("sex", ["female", "male"])
+@pytest.mark.parametrize(("log_odds", "verdict"), [(1.0, "fail"), (0.1, "pass")])
+def test_a_forbidden_concept_that_multiplies_a_rare_risk_fails(sex, log_odds, verdict):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sex": rng.choice(["female", "male"], 4000), "x": rng.normal(size=4000)})
+    table["y"] = np.where(rng.random(4000) < 0.015, "fraud", "sound")
+    model = fit_pipeline(table[["sex", "x"]], table["y"])
+    model[-1].coef_[:], model[-1].intercept_[:] = [0.3, -log_odds, 0], 5
+    risks = [model.predict_proba(table.assign(sex=s))[:, 0].mean() for s in ("female", "male")]
+    assert risks[0] / risks[1] == pytest.approx(np.exp(log_odds), rel=0.03)
+    assert risks[0] < 0.02
+    settings = {"concepts": {sex: {"column": "sex", "equals": sex}}, "forbidden": [sex]}
+    result = audit_with(
+        "tcav", model, table[:2000], table[2000:], settings=settings, policy={"min_methods": 1}
+    )
+    assert result.verdict == verdict
+
+
 def test_a_loan_s_duration_is_relied_on(data_folder):
     settings = {"concepts": {"long": {"column": "duration_months", "min": 30}}}
     result = audit_with("tcav", *german_credit(data_folder), "credit", settings)
