@@ -16,7 +16,7 @@ from auditkit.plugin import (
 from auditkit.wording import count, number, percent
 from auditkit_influence import checks, decisions
 from auditkit_influence.chapter import Chapter
-from auditkit_influence.estimator import largest_first, require_finite
+from auditkit_influence.estimator import SolverFailure, largest_first, require_finite
 from auditkit_influence.head.least_squares import LeastSquares
 from auditkit_influence.settings import InfluenceContext
 
@@ -87,6 +87,8 @@ def _trace(context: InfluenceContext, cases: list[str]) -> decisions.Effects:
     fit, subject = context.shared(LeastSquares), context.subject
     features = fit.features(cases)
     effects, random = fit.effects(features), decisions.random_cases(context)
+    if not effects.any():
+        raise SolverFailure("Every score came out as zero, so nothing can be ranked.")
     raising, lowering = decisions.picks(context, effects)
     removed = np.unique(np.concatenate([*raising, *lowering, random]))
     refitted = np.full_like(effects, np.nan)

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from typer.testing import CliRunner
 
 import auditkit
-from auditkit import explanation, starter
+from auditkit import explanation, signing, starter
 from auditkit.cli.app import app
 from auditkit.errors import InputError
 from auditkit.plugin import Method, Result, hookimpl
@@ -56,14 +56,17 @@ def test_init_and_the_decimal_comma(audit_file):
     assert list(auditkit.evaluate(audit_file).subject.test.labels) == list(TEST.y + 0.5)
 
 
-def test_the_cache_keeps_the_training_amounts(audit_file):
+def test_the_cache_keeps_the_training_amounts(audit_file, monkeypatch):
+    monkeypatch.setenv("AUDITKIT_CACHE", str(audit_file.parent / "cache"))
+    monkeypatch.setenv("AUDITKIT_CACHE_MB", "100")
+
     def influence(top):
         audit_file.write_text(f"{text}\n[methods.influence]\ntop = {top}\n")
         return auditkit.evaluate(audit_file, cache=True).gathered
 
     text = audit_file.read_text() + '[run]\nonly = ["influence"]\n'
     first, second = influence(5), influence(4)
-    assert len(second.cached) == len(first.cached) + 1
+    assert (first.cached, second.cached) == ([], ["train predictions"])
     assert second.annex.decisions[0].versus == first.annex.decisions[0].versus
 
 
@@ -78,8 +81,8 @@ def test_explain(audit_file, tmp_path):
 
 
 def test_the_dossier(audit_file, tmp_path):
-    auditkit.signing.generate_key("Model Risk Team", tmp_path / "key.p12")
-    auditkit.run(audit_file, tmp_path / "out", key=auditkit.signing.load_key(tmp_path / "key.p12"))
+    signing.generate_key("Model Risk Team", tmp_path / "key.p12")
+    auditkit.run(audit_file, tmp_path / "out", key=signing.load_key(tmp_path / "key.p12"))
     assert json.loads((tmp_path / "out/scope.json").read_text())["amount"] == "y"
     assert "Predicts an amount: y" in (tmp_path / "out/dossier.html").read_text()
     [annex] = (tmp_path / "out/annex").glob("*.html")

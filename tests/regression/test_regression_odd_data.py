@@ -21,4 +21,6 @@ def test_every_method_copes(name):
     model = Ridge(1e-9).fit(fitted[list("abc")], fitted.y)
     result = audit(model, train, test, run={}, data={"groups": ["g"]})
     assert not result.gathered.annex.errors
-    assert (result.verdict == "pass") == (name in ("no training data", "perfect", "mostly zero"))
+    shows_skill = name in ("no training data", "perfect")
+    assert (result.verdict == "pass") == shows_skill
+    assert bool(result.evidence["performance"].doubts) != shows_skill
