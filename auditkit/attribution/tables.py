@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -143,6 +143,7 @@ class Pool:
         self, scorer: Scorer, own: Indices, other: Indices, keep: Masks
     ) -> Iterator[tuple[slice, Floats]]:
         """Score mixed rows in blocks that stay in the processor's cache."""
+        _keep_freed_memory()
         mix: Any = self.mix
         cells = len(self.columns)
         if (encoding := scorer.model.encoding) and self._can_hold(encoding):
@@ -169,6 +170,15 @@ class Pool:
         if sparse.issparse(rows := self._encoded[encoding]):
             return _mix_sparse(rows, own, other, keep, encoding.origins)
         return _mix_dense(rows, own, other, keep.take(encoding.origins, axis=1))
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has seen so large an array freed, it reuses smaller ones' pages (mallopt(3)).
+
+    Until then, every block's arrays are mapped afresh, which takes a quarter of the time.
+    """
+    np.empty(1 << 24, dtype=np.uint8)
 
 
 def _codes(frame: pd.DataFrame) -> Indices:
