@@ -248,3 +248,12 @@ def person_folds(cases: int, people: Indices | None, rng: np.random.Generator) -
         if people is None
         else rng.permutation(people.max() + 1)[people] % 5
     )
+
+
+def tells_labels(values: Floats, labels: Indices) -> bool:
+    """Whether one number a case picks out some class of 20 or more, at an AUC beyond 0.75."""
+    sizes, ordered = np.bincount(labels), np.sort(values)
+    ranks = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2
+    others, judged = len(labels) - sizes, (sizes >= 20) & (sizes < len(labels))
+    wins = np.bincount(labels, ranks) - sizes**2 / 2
+    return bool((np.abs(wins[judged] / (sizes * others)[judged] - 0.5) > 0.25).any())

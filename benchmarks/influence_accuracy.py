@@ -86,7 +86,11 @@ def labels(seeds):
     areas = []
     for seed in seeds:
         train = EXAMPLES.flipped_emails(seed)
-        arrays = audit(train, train[-100:], "spam")[1].gathered.arrays["influence"]
+        gathered = audit(train, train[-100:], "spam")[1].gathered
+        arrays = gathered.arrays["influence"] | {
+            name: gathered.annex_array("influence", name)
+            for name in ("plain_loss", "self_influence")
+        }
         areas.append(
             {name: roc_auc_score(train.index < len(train) // 10, a) for name, a in arrays.items()}
         )

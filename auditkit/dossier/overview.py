@@ -17,6 +17,10 @@ class Raised:
     record: Evidence
 
 
+def gravest_first(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _SEVERITY_ORDER[finding.severity])
+
+
 def ranked_findings(dossier: Dossier) -> list[Raised]:
     """Those from reliable evidence: gravest first, and each code once before any repeats."""
     ranked = []

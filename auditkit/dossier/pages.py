@@ -93,6 +93,7 @@ def environment(read_picture: Callable[[str], bytes], branding: Branding) -> jin
         "estimate": wording.estimate,
         "count": wording.count,
         "cell": _cell,
+        "gravest_first": overview.gravest_first,
         "first_sentence": lambda text: re.split(r"(?<=\.) (?=[A-Z0-9])", text, maxsplit=1)[0],
         "sort_key": lambda cell: cell.value if isinstance(cell, Estimate) else cell,
         "setting": lambda value: json.dumps(value, ensure_ascii=False),

@@ -97,6 +97,7 @@ class AnnexBuilder:
             decided = subject.task.decide(probabilities)[0]
             decision, probability = subject.class_name(decided), probabilities[0, decided]
         columns = [*(inputs.frame.columns if isinstance(inputs, Rows) else []), *data.groups]
+        cells = data.table.iloc[[row]].astype(object).iloc[0].to_dict() if columns else {}
         known_as = None if data.ids is None else str(data.ids[row])
         picture = None
         if isinstance(inputs, Images):
@@ -108,7 +109,7 @@ class AnnexBuilder:
             label=subject.label_name(data.labels[row]),
             decision=decision,
             probability=probability,
-            values={words.column(c): words.value(c, data.table[c].iloc[row]) for c in columns},
+            values={words.column(c): words.value(c, cells[c]) for c in columns},
             text=inputs.texts[row] if isinstance(inputs, Texts) else None,
             picture=picture,
         )

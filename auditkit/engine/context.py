@@ -79,6 +79,11 @@ class Context(Generic[SettingsType]):
         """The decisions that every method should explain, each with why it was chosen."""
         return choose_cases(self.subject, self._passes, self._loaders.config.run.cases)
 
+    @property
+    def has_named_cases(self) -> bool:
+        """Whether the user chose the cases, in ``[run] cases``."""
+        return bool(self._loaders.config.run.cases)
+
     def map(
         self, function: Callable[[Shard], Value], shards: Sequence[Shard], label: str
     ) -> list[Value]:

@@ -63,8 +63,12 @@ def describe(
         decision, alternative = subject.class_name(decided), subject.class_name(rival)
         probability, versus_probability = passes.outputs(data).probabilities[row, [decided, rival]]
         is_refusal = subject.task.classes[decided] == subject.words.refusal
-        if (threshold := subject.task.threshold) and (positive := subject.task.positive) is not None:
-            rule = f"It decides {subject.class_name(positive)} from a probability of {threshold:g} up."
+        if (threshold := subject.task.threshold) and (
+            positive := subject.task.positive
+        ) is not None:
+            rule = (
+                f"It decides {subject.class_name(positive)} from a probability of {threshold:g} up."
+            )
     usable = {name: said for name, said in grounds.items() if said.reasons and said.reliable}
     # Reasons that account for the whole of the model's output come before any approximation.
     source = max(usable, key=lambda name: usable[name].complete, default=None)

@@ -30,6 +30,8 @@ class Result(Account):
     """The most telling first."""
     arrays: Mapping[Slug, Any] = Field(default_factory=dict)
     """numpy arrays that give no row away."""
+    annex_arrays: Mapping[Slug, Any] = Field(default_factory=dict)
+    """Those that might, such as each case's loss."""
     contributions: Mapping[Slug, Any] = Field(default_factory=dict)
     """For a metric: one number a test case, whose mean varies from sample to sample as it does.
 

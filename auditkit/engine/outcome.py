@@ -19,7 +19,7 @@ from auditkit.evidence.base import Record
 from auditkit.evidence.exhibits import Exhibit
 from auditkit.evidence.manifest import ANNEX_FOLDER
 from auditkit.evidence.records import Account, Evidence, Status
-from auditkit.evidence.store import array_file, contributions_file, to_npy
+from auditkit.evidence.store import annex_array_file, array_file, contributions_file, to_npy
 
 Fault = Exception | SystemExit
 
@@ -69,6 +69,7 @@ def run_method(bench: Workbench, step: Step, context: Context[Any]) -> Outcome:
         cases = context.chosen_cases() if status == "ok" else {}
         said = {case: explain_case(bench, step.method, context, annex, case) for case in cases}
         arrays = {array_file(name, key): to_npy(array) for key, array in result.arrays.items()}
+        arrays |= {annex_array_file(name, n): to_npy(a) for n, a in result.annex_arrays.items()}
         arrays |= {contributions_file(name, m): to_npy(a) for m, a in result.contributions.items()}
         return Outcome(
             evidence=evidence,

@@ -15,7 +15,7 @@ from auditkit.evidence.annex import Annex
 from auditkit.evidence.base import split_case
 from auditkit.evidence.manifest import ANNEX_FOLDER
 from auditkit.evidence.records import Evidence
-from auditkit.evidence.store import PEOPLE_FILE, array_file, read_array, to_npy
+from auditkit.evidence.store import PEOPLE_FILE, annex_array_file, array_file, read_array, to_npy
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,9 @@ class Gathered:
             }
             for method, record in self.evidence.items()
         }
+
+    def annex_array(self, method: str, name: str) -> Any:
+        return read_array(self.files[annex_array_file(method, name)])
 
     @property
     def annex_files(self) -> dict[str, bytes]:

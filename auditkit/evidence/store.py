@@ -59,6 +59,10 @@ def array_file(method: str, name: str) -> str:
     return f"{EVIDENCE_FOLDER}/{method}/{name}.npy"
 
 
+def annex_array_file(method: str, name: str) -> str:
+    return f"{ANNEX_FOLDER}/{method}/{name}.npy"
+
+
 def contributions_file(method: str, metric: str) -> str:
     return f"{ANNEX_FOLDER}/{method}/contributions/{metric}.npy"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from auditkit import stats
 from auditkit.evidence.exhibits import Table
 from auditkit.evidence.records import Evidence
 from auditkit.subject.data import Dataset, Images, Rows, Texts
@@ -62,6 +63,8 @@ def _gives_rows_away(array: Any, data: Dataset) -> bool:
     if len(data) not in array.shape or array.dtype.kind not in "biuf":
         return False
     vectors = np.moveaxis(array, array.shape.index(len(data)), -1).reshape(-1, len(data))
+    if data.labels.dtype.kind == "i" and any(stats.tells_labels(v, data.labels) for v in vectors):
+        return True
     known = [data.labels, *(values for _, values in _measurements(data))]
     if isinstance(data.inputs, Images):
         known.append(

@@ -11,6 +11,7 @@ class Chapter(Scope):
     answer: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     arrays: dict[str, Floats] = field(default_factory=dict)
+    annex_arrays: dict[str, Floats] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
 
     def result(self) -> Result:

@@ -1,6 +1,7 @@
 """Training labels that may be wrong, ranked for review."""
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from auditkit import stats
@@ -41,7 +42,8 @@ def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chap
         np.flatnonzero(is_suspect[order]).max(initial=0) + 1,
     )
     listed = order[:length]
-    chapter.arrays |= {
+    _publish(suspicion, labels, chapter)
+    chapter.annex_arrays |= {
         "suspicion": suspicion,
         "plain_loss": plain_loss,
         "self_influence": own.self_influence,
@@ -134,6 +136,19 @@ def _log_class_weights(context: InfluenceContext) -> Floats:
     if head is not None and head.objective is not None:
         weights[labels] = head.objective(labels).case_weights
     return np.log(np.where(weights > 0, weights, 1))
+
+
+def _publish(suspicion: Floats, labels: Indices, chapter: Chapter) -> None:
+    """A rare class has the high losses, so the plain numbers could give every label away."""
+    if not stats.tells_labels(suspicion, labels):
+        chapter.arrays["suspicion"] = suspicion
+        return
+    # Whole percentiles, because finer ranks would show each class by its spacing.
+    ranks = pd.Series(suspicion).groupby(labels).rank(method="first", pct=True)
+    chapter.arrays["suspicion"] = np.ceil(100 * ranks.to_numpy())
+    chapter.procedure["Suspicion outside the annex"] = (
+        "As a percentile among the cases with the same label, so that it does not reveal labels"
+    )
 
 
 def _suggestions(

@@ -9,7 +9,7 @@ from auditkit.plugin import Check, Explanation, Gallery, Method, Metric, Result,
 from auditkit.wording import count, number
 from auditkit_influence import amounts, checks, decisions, flips
 from auditkit_influence.chapter import Chapter
-from auditkit_influence.choice import check_coverage, estimator_for
+from auditkit_influence.choice import check_coverage, estimator_for, tracer_for
 from auditkit_influence.comparison import report_comparison, second_context
 from auditkit_influence.dominance import report_dominance
 from auditkit_influence.estimator import SolverFailure
@@ -73,6 +73,15 @@ class Influence(Method[InfluenceSettings]):
             context.function(context.settings.retrain, "retrain")
         if context.settings.compare is not None:
             context.shared(second_context)
+
+    def unexamined(self, context: InfluenceContext) -> list[str]:
+        has_head = context.subject.model.head is not None and not context.subject.is_regression
+        looked_for = {
+            "dominant_records": has_head and context.test.groups,
+            "few_records_decide": has_head and context.chosen_cases(),
+            "different_reasons": context.settings.compare,
+        }
+        return [code for code, is_possible in looked_for.items() if not is_possible]
 
     def run(self, context: InfluenceContext) -> Result:
         try:
@@ -139,7 +148,7 @@ def _gather(context: InfluenceContext) -> Chapter:
 
 
 def _report_decisions(context: InfluenceContext, chosen: dict[str, str], chapter: Chapter) -> None:
-    estimator, targets = estimator_for(context), named_targets(context, list(chosen))
+    estimator, targets = tracer_for(context), named_targets(context, list(chosen))
     estimator.expect(targets + as_decided(context, targets))
     traced = decisions.trace(context, estimator, targets)
     refit_checks, metrics = checks.refit_checks(traced)
@@ -149,6 +158,13 @@ def _report_decisions(context: InfluenceContext, chosen: dict[str, str], chapter
         "The annex lists the training cases that most helped and harmed "
         f"{count(len(chosen), 'decision')}."
     )
+    if estimator is not estimator_for(context):
+        chapter.answer.append("They were traced through all layers, and not checked by retraining.")
+        chapter.procedure["Named decisions"] = "Through all layers, by EK-FAC, to first order"
+        chapter.limits.append(
+            "The training cases behind the named decisions are not checked against retraining. To "
+            'check them, set layers to "all" and name a training function in the setting retrain.'
+        )
     if refit_checks:
         is_confirmed = all(check.passed for check in refit_checks)
         refitting = "Refitting the last layer" if context.subject.model.network else "Refitting"
@@ -164,7 +180,7 @@ def _report_decisions(context: InfluenceContext, chosen: dict[str, str], chapter
 
 def _explain(context: InfluenceContext, case: str, versus: int) -> Explanation:
     estimator, decision = (
-        estimator_for(context),
+        tracer_for(context),
         as_decided(context, named_targets(context, [case])),
     )
     traced = decisions.trace(context, estimator, replace(decision, against=np.array([versus])))

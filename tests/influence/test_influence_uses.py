@@ -44,9 +44,28 @@ def test_spambase_noise_is_ranked_better_than_by_plain_loss(data_folder):
     train = table(np.log1p(emails.drop(columns="spam")), pd.factorize(emails["spam"])[0] ^ flipped)
     audit = audit_with("influence", fit_pipeline(inputs(train), train["y"]), train, train[::50])
     auc = {
-        name: roc_auc_score(flipped, a) for name, a in audit.gathered.arrays["influence"].items()
+        name: roc_auc_score(flipped, audit.gathered.annex_array("influence", name))
+        for name in ("suspicion", "plain_loss", "self_influence")
     }
     assert auc["suspicion"] > auc["plain_loss"] > auc["self_influence"] > 0.9
+    assert (
+        roc_auc_score(flipped, audit.gathered.arrays["influence"]["suspicion"]) == auc["suspicion"]
+    )
+
+
+def test_the_public_array_does_not_give_a_rare_label_away():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(2000, 3))
+    train = table(features, (features[:, 0] + rng.logistic(size=2000) > 2.5).astype(int))
+    gathered = audit_with("influence", logistic(train), train, train[::20]).gathered
+    plain, public = gathered.annex_array("influence", "suspicion"), gathered.arrays["influence"]
+    assert roc_auc_score(train["y"], plain) > 0.95
+    assert list(public) == ["suspicion"]
+    assert roc_auc_score(train["y"], public["suspicion"]) == pytest.approx(0.5, abs=0.01)
+    for label in (0, 1):
+        own = (train["y"] == label).to_numpy()
+        assert set(public["suspicion"][own]) == set(range(1, 101))
+        assert (np.diff(public["suspicion"][own][plain[own].argsort()]) >= 0).all()
 
 
 def two_populations(seed, planted_labels):
