@@ -8,6 +8,8 @@ from auditkit_influence.head.estimator import HeadEstimator
 from auditkit_influence.layers.estimator import LayersEstimator, tap_layers
 from auditkit_influence.settings import InfluenceContext
 
+_MOST_PARAMETERS_TRACED = 1_000_000
+
 
 def covers_head_only(context: InfluenceContext) -> bool:
     layers = context.settings.layers
@@ -37,3 +39,18 @@ def check_coverage(context: InfluenceContext) -> None:
 
 def estimator_for(context: InfluenceContext) -> Estimator:
     return context.shared(HeadEstimator if covers_head_only(context) else LayersEstimator)
+
+
+def tracer_for(context: InfluenceContext) -> Estimator:
+    """The estimator for single decisions.
+
+    Hidden layers absorb poisoned records, which then look harmless from the head. So decisions
+    that the user asks about go through all of a small network, unless the settings say how.
+    """
+    settings, network = context.settings, context.subject.model.network
+    stated = (settings.layers, settings.estimator, settings.damping, settings.retrain)
+    if context.has_named_cases and network is not None and all(s is None for s in stated):
+        size = sum(parameter.numel() for parameter in network.module.parameters())
+        if size <= _MOST_PARAMETERS_TRACED and len(context.shared(tap_layers).layers) > 1:
+            return context.shared(LayersEstimator)
+    return estimator_for(context)

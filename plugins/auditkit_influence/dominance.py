@@ -35,6 +35,8 @@ class Group:
     value: str
     shown: str
     rows: Indices
+    trained_on: Indices
+    """Its training records. None are known where the training data lacks the column."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,20 +56,32 @@ def report_dominance(head: HeadEstimator, chapter: Chapter) -> None:
         weights = np.array([np.isin(errors.rows, groups[at].rows) for at in some])
         effects = head.summed_effects(errors, weights / weights.sum(axis=1, keepdims=True))
         for at, row in zip(some, effects, strict=True):
-            records = _outstanding(row)
-            if (row[records] > 0).any():
-                candidates.append(Suspects(groups[at], records, row[records]))
-    level, found = _SIGNIFICANCE / max(len(candidates), _FEWEST_TESTS), 0
-    for suspects in candidates:
-        if proof := _confirm(head, suspects, level):
-            _report(context, suspects, proof, chapter)
-            found += 1
+            if sets := _record_sets(groups[at], row):
+                candidates.append([Suspects(groups[at], records, row[records]) for records in sets])
+    level, found = _SIGNIFICANCE / max(sum(map(len, candidates)), _FEWEST_TESTS), 0
+    for alternatives in candidates:
+        for suspects in alternatives:
+            if proof := _confirm(head, suspects, level):
+                _report(context, suspects, proof, chapter)
+                found += 1
+                break
     chapter.procedure["Groups searched for dominant records"] = f"{len(groups):,}"
     chapter.metrics["dominated_groups"] = Metric(
         value=found, label="Groups whose errors a few records drive"
     )
     if found:
         chapter.answer.append(f"A few records drive the errors in {count(found, 'group')}.")
+
+
+def _record_sets(group: Group, effects: Floats) -> list[Indices]:
+    """Where a group has only a few records of its own, they are tried first, and as a whole."""
+    leaders, own = _outstanding(effects), group.trained_on
+    harmful = leaders[effects[leaders] > 0]
+    if not len(harmful):
+        return []
+    if len(own) <= _MOST_RECORDS and np.isin(own, harmful).any():
+        return [own[largest_first(np.abs(effects[own]))], leaders]
+    return [leaders]
 
 
 def _outstanding(effects: Floats) -> Indices:
@@ -137,11 +151,12 @@ def _groups(context: InfluenceContext) -> Iterator[Group]:
     """Those with enough people to be named."""
     test, words = context.test, context.subject.words
     for column in test.groups:
-        cells = test.table[column]
+        cells, trained = test.table[column], context.train.table.get(column, pd.Series())
         if pd.api.types.is_numeric_dtype(cells) and cells.nunique() > _MOST_NUMBERS_AS_CATEGORIES:
             cells = pd.cut(cells.rank(pct=True), np.linspace(0, 1, 5), labels=_QUARTERS)
         codes, values = pd.factorize(cells, use_na_sentinel=False)
         for code in np.flatnonzero(np.bincount(codes) >= FEWEST_PEOPLE):
             rows, value = np.flatnonzero(codes == code), words.value(column, values[code])
             if test.people is None or len(np.unique(test.people[rows])) >= FEWEST_PEOPLE:
-                yield Group(column, value, f"“{words.column(column)}: {value}”", rows)
+                own = np.flatnonzero(trained.isin([values[code]]))
+                yield Group(column, value, f"“{words.column(column)}: {value}”", rows, own)
