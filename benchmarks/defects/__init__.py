@@ -1,0 +1,1 @@
+"""How often the audit finds a planted defect. See docs/defects.md."""
