@@ -57,6 +57,7 @@ def train(
     batch_size: Annotated[int | None, _setting("Default: 32.")] = None,
     rate: Annotated[float | None, _setting("After the backbone. Default: 0.003.")] = None,
     backbone_rate: Annotated[float | None, _setting("Default: 0.0001; for small, 0.003.")] = None,
+    weight_decay: Annotated[float | None, _setting("After the backbone. Default: 0.03.")] = None,
     patch_share: Annotated[float | None, _setting("Seen in each step. Default: 1/6.")] = None,
     augment: Annotated[bool, typer.Option(help="Mirror and shift in joint epochs.")] = False,
     prune: Annotated[bool, typer.Option(help="Drop prototypes that match other classes.")] = True,

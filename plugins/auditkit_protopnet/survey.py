@@ -39,7 +39,8 @@ class Survey:
 
     @property
     def weak(self) -> Flags:
-        return np.any(list(self.faults.values()), axis=0)
+        weak: Flags = np.logical_or.reduce(list(self.faults.values()))
+        return weak
 
     def describe(self, prototype: int) -> str:
         names = {"background": f"background ({self.places[prototype]})"}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ SEPARATION = 0.08
 
 _BACKBONE_DECAY = 1e-3
 _MOST_SHIFT = 1 / 14
+_PICTURES_TO_START_FROM = 16
 
 
 @contextmanager
@@ -59,6 +61,8 @@ def fit(
     cached = partial(_feature_maps, model, pictures, len(labels), recipe.batch_size, each)
     maps = cached() if done < warm else None
     if maps is not None:
+        if not done:
+            _spread_prototypes(model, maps, labels, recipe.seed)
         each(partial(descent.warm_epoch, maps), range(done, warm), "Warm-up")
     for epoch in range(max(done, warm), warm + joint):
         descent.joint_epoch(pictures, each, epoch)
@@ -66,6 +70,25 @@ def fit(
     model.eval()
     maps = cached() if joint or maps is None else maps
     each(partial(_finish, model, maps, labels), [recipe], "Push, prune and refit the head")
+
+
+@torch.no_grad()
+def _spread_prototypes(model: ProtoPNet, maps: Reader, labels: Indices, seed: int) -> None:
+    """Start them on varied patches of their class, as k-means++ does.
+
+    Only a winning patch gets a gradient, so prototypes that all start nearest to a plain backdrop
+    would never see the object.
+    """
+    owners = model.owners.numpy(force=True)
+    with seeded(seed) as rng:
+        for label in np.unique(owners):
+            rows = rng.permutation(np.flatnonzero(labels == label))[:_PICTURES_TO_START_FROM]
+            patches = model.patches(maps(rows)).flatten(0, 1)
+            distances = (patches - patches.mean(0)).square().sum(1)
+            for prototype in np.flatnonzero(owners == label):
+                chosen = patches[torch.multinomial(distances.nan_to_num() + 1e-30, 1)[0]]
+                model.prototype_vectors[prototype] = chosen
+                distances = distances.minimum((patches - chosen).square().sum(1))
 
 
 def loss(model: ProtoPNet, maps: Tensor, labels: Tensor) -> Tensor:
@@ -89,7 +112,7 @@ class _Descent:
     def __post_init__(self) -> None:
         self._rates = [self.recipe.backbone_rate, self.recipe.rate, self.recipe.rate]
         model, decay = self.model, self.recipe.weight_decay
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": list(model.features.parameters()), "weight_decay": _BACKBONE_DECAY},
             {"params": list(model.add_on_layers.parameters()), "weight_decay": decay},
             {"params": [model.prototype_vectors]},

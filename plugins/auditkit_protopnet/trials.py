@@ -61,4 +61,4 @@ def _noisy(view: Image.Image, rng: np.random.Generator) -> Image.Image:
 
 def _shifted(view: Image.Image) -> Image.Image:
     step = max(round(_SHIFT * view.width), 1)
-    return Image.fromarray(np.pad(view, [(0, 0), (step, 0), (0, 0)], "edge")[:, :-step])
+    return Image.fromarray(np.pad(np.asarray(view), [(0, 0), (step, 0), (0, 0)], "edge")[:, :-step])
