@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import skops.io
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.ensemble import VotingClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -69,16 +69,19 @@ def timed(explain_all):
     return (time.perf_counter() - started) / len(result), result
 
 
-def subjects(background, cases):
+def subjects(background, cases, names=("breast cancer", "Spambase", "German Credit")):
     warnings.simplefilter("ignore")
     tables = {"breast cancer": load_breast_cancer(return_X_y=True, as_frame=True)}
+    pixels, digits = load_digits(return_X_y=True, as_frame=True)
+    tables["digits"] = pixels, (digits > 4).astype(int)
     if folder := os.environ.get("AUDITKIT_DATA"):
         spam, credit = (
             pd.read_csv(Path(folder, f"{n}.csv")) for n in ("spambase", "german_credit")
         )
         tables["Spambase"] = spam.drop(columns="spam").astype(float), spam.spam
         tables["German Credit"] = credit.drop(columns=["applicant", "credit", "sex"]), credit.credit
-    for name, (inputs, labels) in tables.items():
+    for name in filter(tables.__contains__, names):
+        inputs, labels = tables[name]
         inputs = inputs.sample(frac=1, random_state=0)
         texts = make_column_selector(dtype_exclude="number")(inputs)
         encode = StandardScaler()

@@ -1,0 +1,76 @@
+"""Lay out whole audits in the current folder, and run them through the Python API."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+from table.processes import BENCHMARKS, Timing, timed
+
+NETWORK = """\
+import timm
+
+
+def build():
+    return timm.create_model("resnet18", num_classes=5)
+"""
+
+
+def adult():
+    Path("adult").mkdir(exist_ok=True)
+    for name in ("train.py", "audit.toml"):
+        shutil.copy(BENCHMARKS.parent / "examples" / "adult" / name, "adult")
+    runpy.run_path("adult/train.py")
+
+
+def flowers():
+    import tomli_w
+    from safetensors.torch import save_model
+
+    import influence_scale
+
+    folder = Path("flowers")
+    config, given = influence_scale.flowers(folder)
+    save_model(given["model"], folder / "net.safetensors")
+    (folder / "net.py").write_text(NETWORK)
+    audit = {
+        "system": {"name": "Flowers"},
+        "model": config["model"] | {"factory": "net.py:build", "weights": "net.safetensors"},
+        "data": {"train": "train", "test": "test"},
+    }
+    (folder / "audit.toml").write_text(tomli_w.dumps(audit))
+
+
+def _evaluated(config, **given):
+    from auditkit import evaluate
+
+    seconds, audit = timed(evaluate, config, cache=False, **given)
+    assert not audit.gathered.annex.errors, audit.gathered.annex.errors
+    return [Timing("", "auditkit", seconds, values=audit.gathered.seconds)]
+
+
+def evaluate(subject):
+    import xgboost  # noqa: F401 (the peers are not timed on their imports either)
+
+    return _evaluated(f"{subject}/audit.toml")
+
+
+def made_up(rows):
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    from prototypes_speed import mixed_table
+
+    train, test = (
+        mixed_table(size, seed).drop(columns=["c300", "c5000"])
+        for seed, size in enumerate([rows * 8 // 10, rows * 2 // 10])
+    )
+    model = HistGradientBoostingClassifier(max_iter=50, random_state=0)
+    model.fit(train[:20_000].drop(columns="y"), train["y"][:20_000])
+    config = {"system": {"name": "Scale"}, "data": {"target": "y", "groups": ["c3"]}}
+    return _evaluated(config, model=model, train=train, test=test)
+
+
+def wait_for_workers(address):
+    from distributed import Client
+
+    with Client(address, timeout=120) as client:
+        client.wait_for_workers(2, timeout=120)
