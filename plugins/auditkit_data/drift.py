@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from auditkit import stats, wording
-from auditkit.plugin import Bar, Bars, Context, Finding, Metric
+from auditkit.plugin import Bar, Bars, Context, Finding, Indices, Metric
 from auditkit_data.part import Part
 
 _LEVEL = 0.05
@@ -33,7 +33,9 @@ class Shift:
         return float(np.sqrt((self.log_events - np.log(tail)) / (2 * size)))
 
 
-def shift(column: pd.Series, trained: int, sizes: tuple[float, float]) -> Shift:
+def shift(
+    column: pd.Series, trained: int, sizes: tuple[float, float], people: Indices | None = None
+) -> Shift:
     """`column` holds the training cases, then the test cases. `sizes` are in people."""
     size = 1 / (1 / sizes[0] + 1 / sizes[1])
     numbers = stats.numbers_in(column)
@@ -48,7 +50,12 @@ def shift(column: pd.Series, trained: int, sizes: tuple[float, float]) -> Shift:
         kept = enough[np.argsort(-counts[enough], stable=True)][:_MOST_CATEGORIES]
         position = np.full(len(counts), len(kept))
         position[kept] = np.arange(len(kept))
-        codes = pd.factorize(position[codes])[0]
+        cells = position[codes]
+        # Pooling the rare values would hide that the test data spells or codes them all anew.
+        new = (cells == len(kept)) & _new_to_training(codes, trained, people)
+        if new.mean() * min(sizes) >= 5:
+            cells[new] += 1
+        codes = pd.factorize(cells)[0]
     train, test = (
         np.bincount(part, minlength=codes.max() + 1) / len(part)
         for part in np.split(codes, [trained])
@@ -67,10 +74,22 @@ def shift(column: pd.Series, trained: int, sizes: tuple[float, float]) -> Shift:
     return Shift(distance, special.kolmogorov(distance * np.sqrt(size)), np.log(2), how)
 
 
+def _new_to_training(codes: Indices, trained: int, people: Indices | None) -> stats.Flags:
+    """Whether no other person has the case's value in training: without drift, equally rare."""
+    people = np.arange(len(codes)) if people is None else people
+    first, last = np.full((2, codes.max() + 1), [[people.max() + 1], [-1]])
+    np.minimum.at(first, codes[:trained], people[:trained])
+    np.maximum.at(last, codes[:trained], people[:trained])
+    new: stats.Flags = (first[codes] >= people) & (last[codes] <= people)
+    return new
+
+
 def drift(context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str]) -> Part:
     """`shown` gives each column's name for readers."""
     train, test = (stats.effective_people(len(d), d.people) for d in (context.train, context.test))
-    measure = partial(shift, trained=len(context.train), sizes=(train, test))
+    known = [data.people for data in (context.train, context.test) if data.people is not None]
+    people = np.concatenate(known) if known else None
+    measure = partial(shift, trained=len(context.train), sizes=(train, test), people=people)
     found = context.map(measure, [column for _, column in frame.items()], "Looking for drift")
     names, size = list(frame.columns), 1 / (1 / train + 1 / test)
     corrected = stats.holm(np.array([each.p_value for each in found]))

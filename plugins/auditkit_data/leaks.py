@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats, wording
-from auditkit.plugin import Context, Estimate, Finding, Indices, Metric
+from auditkit.plugin import Context, Estimate, Finding, Floats, Indices, Metric
 from auditkit_data.part import Part
 
 _MOST_CASES = 30_000
@@ -39,6 +39,10 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
         # A column may be filled in for the old cases only, or the new.
         for alone in (rows[rows < len(splits[0])], rows[rows >= len(splits[0])]):
             leaking = _leaking(context, examine(alone), _SURE_MARGIN / 2, 0.03) | leaking
+    of_a_class = {}
+    if not leaking and len(np.unique(labels[rows])) > 2:
+        of_a_class = _leaks_of_one_class(context, frame, labels, people, rows)
+        leaking = {name: auc for name, (_, auc) in of_a_class.items()}
     found |= leaking
     top = max(found, key=lambda name: found[name].value)
     named = [f"“{subject.words.column(name)}”" for name in leaking]
@@ -47,8 +51,11 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
     label += ", for higher against lower amounts" * subject.is_regression
     part.metrics["strongest_input_auc"] = Metric(**found[top].model_dump(), label=label)
     for name, auc in found.items():
+        does = told
+        if name in of_a_class:
+            does = f"tells “{subject.class_name(of_a_class[name][0])}” from the other classes"
         stated = (
-            f"The input “{subject.words.column(name)}” alone {told} with an AUC of "
+            f"The input “{subject.words.column(name)}” alone {does} with an AUC of "
             f"{wording.estimate(auc)}"
         )
         if name in leaking:
@@ -87,6 +94,37 @@ def _leaking(
     }
 
 
+def _leaks_of_one_class(
+    context: Context[Any],
+    frame: pd.DataFrame,
+    labels: Indices,
+    people: Indices | None,
+    rows: Indices,
+) -> dict[str, tuple[int, Estimate]]:
+    """The mean over the classes hides these. An easy class has several strong inputs, not one."""
+    rows = np.sort(rows[:_MOST_CASES])
+    classes, labels = np.unique(labels[rows], return_inverse=True)
+    people = None if people is None else people[rows]
+    columns, folds, areas = _screen(context, frame.take(rows), labels, people)
+    strong, found = areas >= min(_STRONG, context.settings.leak_auc), {}
+    for at in np.flatnonzero(strong.sum(axis=0) == 1):
+        column = columns[strong[:, at].argmax()]
+        auc = _auc(column, (labels == at).astype(int), people, folds)
+        if _leaking(context, {column.name: auc}, _SURE_MARGIN, _SURE_MARGIN):
+            found[column.name] = int(classes[at]), auc
+    return found
+
+
+def _screen(
+    context: Context[Any], frame: pd.DataFrame, labels: Indices, people: Indices | None
+) -> tuple[list[pd.Series], Indices, Floats]:
+    """The columns, each case's fold, and the AUCs as ``[columns, classes]``."""
+    folds = stats.person_folds(len(frame), people, context.rng("folds"))
+    columns = [column for _, column in frame.items()]
+    screen = partial(stats.column_aucs, labels=labels, folds=folds)
+    return columns, folds, np.array(context.map(screen, columns, "Looking for leaks"))
+
+
 def _strong_columns(
     context: Context[Any],
     frame: pd.DataFrame,
@@ -100,10 +138,8 @@ def _strong_columns(
     if len(classes) < 2:
         return {}
     people = None if people is None else people[rows]
-    folds = stats.person_folds(len(rows), people, context.rng("folds"))
-    columns = [column for _, column in frame.take(rows).items()]
-    screen = partial(stats.column_aucs, labels=labels, folds=folds)
-    areas = np.mean(context.map(screen, columns, "Looking for leaks"), axis=1)
+    columns, folds, by_class = _screen(context, frame.take(rows), labels, people)
+    areas = by_class.mean(axis=1)
     strong = areas >= min(areas.max(), _STRONG - 0.03, context.settings.leak_auc - 0.03)
     return {
         columns[at].name: _auc(columns[at], labels, people, folds) for at in np.flatnonzero(strong)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from auditkit import stats, wording
@@ -10,7 +11,7 @@ from auditkit.plugin import Context, Dataset, Example, Finding, Gallery, Metric,
 from auditkit_data.matches import Matches, repeated, source_of
 from auditkit_data.part import Part
 
-_LEVEL = 0.005
+_LEVEL, _BEYOND_CHANCE = 0.005, 1e-9
 _LEAST_CONFLICTS = 0.005
 _CASES_NAMED, _PAIRS_SHOWN, _LEAST_CASES = 20, 4, 10
 
@@ -28,11 +29,24 @@ def _common_twins(matches: Matches, train: Dataset) -> stats.Flags:
     return repeated(matches.identity[: len(train)]) & ~matches.distinctive[: len(train)]
 
 
+def _same_records(matches: Matches, train: Dataset, test: Dataset) -> stats.Flags:
+    """Coarse rows are equal by chance, but not in every pair that shares an id, or a position."""
+    theirs, ours = np.split(matches.identity, [len(train)])
+    partner = np.where(np.arange(len(test)) < len(train), np.arange(len(test)), -1)
+    if train.ids is not None and test.ids is not None:
+        ids = pd.factorize(np.array([*train.ids, *test.ids], object), use_na_sentinel=False)[0]
+        partner = source_of(ids, len(train))
+    paired: stats.Flags = partner >= 0
+    chance = np.square(np.bincount(matches.identity) / len(matches.identity)).sum() ** paired.sum()
+    return paired & (chance < _BEYOND_CHANCE and (theirs[partner] == ours)[paired].all())
+
+
 def copies(context: Context[Any], matches: Matches) -> Part:
     train, test, least = context.train, context.test, context.settings.overlap_tolerance
     exact = source_of(matches.identity, len(train))
     source = np.where(exact >= 0, exact, matches.near)
     copied = (exact >= 0) & matches.distinctive[len(train) :]
+    copied |= _same_records(matches, train, test)
     fault, by_chance = "are copies or near copies of training cases", 0.0
     common = _common_twins(matches, train)
     # Once overlap is certain, any clear excess of equal rows belongs to it.

@@ -180,3 +180,36 @@ def test_tiny_data_and_no_training_data(credit, trained, tested):
     audit = audit_of(table[:trained] if trained else None, table[trained : trained + tested])
     assert audit.evidence["data"].status == "ok"
     assert not audit.evidence["data"].findings
+
+
+def test_an_input_that_gives_away_one_class_of_three_is_a_leak():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=900), "y": rng.choice(["no", "late", "soon"], 900)})
+    table["flag"] = (table["y"] == "soon").astype(int)
+    [leak] = found(audit_of(*split(table)), "data.target_leak")
+    assert "“flag” alone tells “soon” from the other classes with an AUC of 1.0" in leak.message
+    assert not found(audit_of(*split(table), {"known_beforehand": ["flag"]}), "data.target_leak")
+    easy = table.assign(size=table["x"] + 9 * table["flag"])
+    assert not found(audit_of(*split(easy)), "data.target_leak")
+
+
+def test_rare_categories_that_are_all_spelt_anew_are_drift():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"y": rng.integers(2, size=900), "person": np.arange(900) // 3})
+    for name, count in {"district": 80, "street": 600}.items():
+        table[name] = [f"D{code}" for code in rng.integers(count, size=300).repeat(3)]
+    train, test = table[:600], table[600:]
+    assert not found(audit_of(train, test, person="person"), "data.drift")
+    respelt = test.assign(district=test["district"].str.lower())
+    assert named(audit_of(train, respelt, person="person"), "data.drift") == {"district"}
+
+
+def test_coarse_training_rows_given_again_as_test_data_are_overlap():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(3, size=(900, 3)), columns=["a", "b", "y"])
+    assert audit_of(table, table).evidence["data"].metrics["overlap"].value == 1
+    table["id"] = range(900)
+    mixed = audit_of(table[:700], table[600:].sample(frac=1, random_state=0), id="id")
+    assert mixed.evidence["data"].metrics["overlap"].value == pytest.approx(1 / 3)
+    renumbered = table[600:].assign(id=range(300))
+    assert not found(audit_of(table[:600], renumbered, id="id"), "data.overlap")
