@@ -100,9 +100,12 @@ def _round_quartiles(numbers: Floats) -> list[float]:
     if not len(known):
         return [0.0]
     cuts = np.quantile(known, np.arange(1, _BANDS) / _BANDS)
-    if cuts[-1] == known.min() < known.max():  # mostly zeros: set the others apart
-        cuts = np.array([np.quantile(known[known > known.min()], 0.05)])
-    spread = np.ptp(cuts) or np.abs(cuts).max() or 1.0
+    spread, above = np.ptp(cuts), known[known > cuts[-1]]
+    if not spread:
+        if cuts[0] > known.min() or len(above) < LEAST_PEOPLE_SHOWN:
+            return [float(cuts[0])]  # half the cases have this very value
+        cuts = np.array([np.quantile(above, 0.05)])  # mostly zeros: set the others apart
+        spread = cuts[0] - known.min()
     return [float(edge) for edge in np.unique(cuts.round(-int(np.floor(np.log10(spread / 4)))))]
 
 

@@ -205,3 +205,23 @@ def test_bands_that_do_not_fit_are_refused(bands):
     model, test, _ = simulated(100)
     with pytest.raises(InputError, match=r"methods\.subgroups\.bands"):
         audit_of(model, None, test.assign(site="east"), "y", ["x", "site"], {"bands": bands})
+
+
+def bars_by(model, test, column):
+    record = audit_of(model, None, test, "y", [column]).evidence["subgroups"]
+    return [bar.label.removeprefix(f"{column}: ") for bar in record.exhibits[0].bars]
+
+
+def test_a_number_that_most_cases_share_still_parts_two_bands():
+    model, test, rng = simulated(600)
+    earlier, is_few = rng.integers(2005, 2024, 600), rng.random(600) < 0.2
+    test["year"], test["since"] = np.where(is_few, earlier, 2024), np.where(is_few, earlier, 2004)
+    assert len(bars_by(model, test, "year")) == len(bars_by(model, test, "since")) == 2
+
+
+def test_a_band_s_edge_is_not_one_person_s_value():
+    model, test, _ = simulated(600)
+    test["debt"] = [48_000.0, *[np.nan] * 99, *[0.0] * 500]
+    train = test.assign(debt=np.arange(600.0))
+    record = audit_of(model, train, test, "y", ["debt"]).evidence["subgroups"]
+    assert [bar.label for bar in record.exhibits[0].bars] == ["debt: 0 or more", "debt: (missing)"]
