@@ -16,6 +16,8 @@ _LEAST_DISTINCT = 8
 _MOST_COLUMNS_TRIED = 64
 _MOST_CELLS_TRIED = 10_000
 _NORMAL_QUARTILE_RANGE = 1.349
+_LEAST_NOISE_IN_A_COUNT = 0.2
+"""Rounding undoes less than this in 99 cases of 100, and a test of nothing would pass."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ def table_changes(context: Context[Any]) -> tuple[list[Change], list[str]]:
         name: quantity
         for name, column in frame.items()
         if name not in coded and (quantity := _quantity(column))
+        if not quantity.whole or size * quantity.spread >= _LEAST_NOISE_IN_A_COUNT
     }
     if quantities:
         description = (
@@ -46,7 +49,7 @@ def table_changes(context: Context[Any]) -> tuple[list[Change], list[str]]:
         )
         changes.append(Change("noise", "Noise", description, partial(_noisy, quantities, size)))
     else:
-        left_out.append("No input holds measured quantities, so noise was not tested.")
+        left_out.append("No input holds finely measured quantities, so noise was not tested.")
 
     frames = [d.inputs.frame for d in context.subject.splits.values() if isinstance(d.inputs, Rows)]
     gappy = [name for name in frame if any(each[name].hasnans for each in frames)]

@@ -159,3 +159,14 @@ def test_a_model_of_capitals_is_fragile_to_lower_case(tmp_path):
     )
     assert fragile(record) == {"case"}
     assert record.metrics["flip_rate.case"].value == 0.5
+
+
+def test_noise_that_cannot_move_a_count_is_not_reported_as_withstood():
+    rng = np.random.default_rng(0)
+    test = pd.DataFrame({"children": rng.poisson(2.5, 500)})
+    test["y"] = test["children"] > 2
+    record = table_record(
+        HistGradientBoostingClassifier(max_iter=5).fit(test[["children"]], test["y"]), test
+    )
+    assert "flip_rate.noise" not in record.metrics
+    assert any("noise was not tested" in limit for limit in record.limits)
