@@ -31,8 +31,9 @@ class Space(Protocol):
 class EmbeddingSpace:
     """What the model's last stage sees. A wide sparse embedding is projected to a dense one."""
 
-    def __init__(self, embeddings: Mapping[str, Matrix]) -> None:
+    def __init__(self, embeddings: Mapping[str, Matrix], of_texts: bool = False) -> None:
         self._embeddings = embeddings
+        self._of_words = of_texts and sparse.issparse(embeddings["test"])
         self._sketch = None
         self.description = "the model's own representation of them"
         width = embeddings["test"].shape[1]
@@ -45,7 +46,11 @@ class EmbeddingSpace:
         if self._sketch is not None:
             chosen = chosen @ self._sketch
         chosen = chosen.astype(np.float32, copy=False)
-        return torch.from_numpy(chosen.toarray() if sparse.issparse(chosen) else chosen)
+        points = chosen.toarray() if sparse.issparse(chosen) else chosen
+        if self._of_words:
+            # At the origin, a text with no known word would be nearer to most texts than any other.
+            points[~points.any(axis=1)] = -(points.shape[1] ** -0.5)
+        return torch.from_numpy(points)
 
 
 def choose_space(
@@ -63,7 +68,7 @@ def choose_space(
         raise NotApplicable(
             "It needs the model's own representation of a case, and this model exposes none."
         )
-    return EmbeddingSpace(embeddings)
+    return EmbeddingSpace(embeddings, subject.kind == "text")
 
 
 def _sketch(width: int) -> Matrix:
