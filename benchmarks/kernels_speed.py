@@ -1,4 +1,4 @@
-"""Times the kernels beside torch's formulations of the same work: python benchmarks/kernels.py.
+"""Times the kernels beside torch: python benchmarks/kernels_speed.py.
 
 Times are in milliseconds, with how many times faster we are in brackets.
 """
