@@ -54,7 +54,7 @@ def explain(
     steps = [s for s in setup.plan.steps if getattr(type(s.method), hook) is not silent]
     contexts = [bench.context(step) for step in steps]
     settled = [validate(bench, *pair) for pair in zip(steps, contexts, strict=True)]
-    grounds, errors = {}, {}
+    grounds, errors = {}, dict[str, str]()
     for step, context, outcome in zip(steps, contexts, settled, strict=True):
         name = step.method.name
         if outcome is not None:

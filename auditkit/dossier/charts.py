@@ -105,7 +105,7 @@ def draw_curve(curve: Curve) -> Markup:
         wrapped = [_wrap(label, 26) for label in labels]
         axes.legend(handles, wrapped, loc="upper left", bbox_to_anchor=(1.02, 1))
         content = io.StringIO()
-        FigureCanvasSVG(figure).print_svg(content)
+        FigureCanvasSVG(figure).print_svg(content)  # type: ignore[no-untyped-call]
     svg = content.getvalue()
     svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>|<!--.*?-->", "", svg, flags=re.DOTALL)
     svg = re.sub(r'<g id="[\w.]+_\d+"', "<g", svg[svg.index("<svg") :])

@@ -134,7 +134,8 @@ def _png(picture: Any) -> bytes:
 
 def _csv(table: Table) -> bytes:
     content = io.StringIO()
-    csv.writer(content).writerows(map(_csv_cell, row) for row in [table.columns, *table.rows])
+    rows: list[Iterable[object]] = [table.columns, *table.rows]
+    csv.writer(content).writerows(map(_csv_cell, row) for row in rows)
     return content.getvalue().encode("utf-8-sig")
 
 

@@ -97,7 +97,7 @@ def _path_digest(path: Path) -> str | None:
     return None
 
 
-def _array_digest(array: Matrix | None) -> str:
+def _array_digest(array: Matrix) -> str:
     parts = [array.data, array.indices, array.indptr] if sparse.issparse(array) else [array]
     digest = hashlib.sha256()
     for part in parts:

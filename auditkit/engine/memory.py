@@ -20,7 +20,7 @@ class Memory:
 
     def recall(self, step: Step) -> Outcome | None:
         name = step.method.name
-        key = self._keys[name] = self._fingerprints and self._fingerprints.method(step)
+        key = self._keys[name] = self._fingerprints.method(step) if self._fingerprints else None
         if not key or (content := self._cache.get(key)) is None:
             return None
         self.recalled.append(name)

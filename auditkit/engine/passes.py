@@ -60,13 +60,13 @@ class Passes:
         return outputs
 
 
-def _stack(parts: Sequence[Matrix | None]) -> Matrix:
+def _stack(parts: Sequence[Matrix]) -> Matrix:
     """Join batches into one array, read-only because all methods share it."""
     if any(part is None for part in parts):
         return None
     if any(sparse.issparse(part) for part in parts):
         return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
-    whole = np.concatenate(parts)  # type: ignore[arg-type]
+    whole = np.concatenate(parts)
     whole.flags.writeable = False
     return whole
 

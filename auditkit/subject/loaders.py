@@ -56,13 +56,13 @@ class Loaded:
         settings = [spec.rounds, spec.categories, spec.outputs, spec.encode]
         # A factory can read anything, so its code alone does not identify what it returns.
         content = own.digest if self.build or not self.files else None
-        digest = combined_digest(sorted((own.files | self.files).values()), settings, content)
+        digest = combined_digest(sorted({**own.files, **self.files}.values()), settings, content)
         model.identity = own.model_copy(
             update={
                 "digest": digest if self.weights or content else None,
-                "files": own.files | self.files,
+                "files": {**own.files, **self.files},
                 "weights": [*own.weights, *self.weights],
-                "facts": own.facts | self.facts,
+                "facts": {**own.facts, **self.facts},
             }
         )
         model.assumptions = [*self.assumptions, *model.assumptions]

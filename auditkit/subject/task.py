@@ -27,7 +27,7 @@ class Task:
             return probabilities
         rivals = probabilities.copy()
         rivals[:, self.positive] = -np.inf
-        margins = rivals - rivals.max(axis=1, keepdims=True)
+        margins: Floats = rivals - rivals.max(axis=1, keepdims=True)
         margins[:, self.positive] = probabilities[:, self.positive] - self.threshold
         return margins
 

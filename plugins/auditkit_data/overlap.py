@@ -38,7 +38,9 @@ def _same_records(matches: Matches, train: Dataset, test: Dataset) -> stats.Flag
         partner = source_of(ids, len(train))
     paired: stats.Flags = partner >= 0
     chance = np.square(np.bincount(matches.identity) / len(matches.identity)).sum() ** paired.sum()
-    return paired & (chance < _BEYOND_CHANCE and (theirs[partner] == ours)[paired].all())
+    return np.asarray(
+        paired & (chance < _BEYOND_CHANCE and (theirs[partner] == ours)[paired].all())
+    )
 
 
 def copies(context: Context[Any], matches: Matches) -> Part:

@@ -152,7 +152,7 @@ def _logits(context: InfluenceContext, trained: object, targets: Targets) -> Flo
     given = trained.predict_proba(inputs.take(targets.rows))
     probabilities = np.zeros_like(targets.logits)
     probabilities[:, getattr(trained, "classes_", slice(None))] = given
-    return np.log(probabilities.clip(1e-300))
+    return np.asarray(np.log(probabilities.clip(1e-300)))
 
 
 @contextmanager
