@@ -78,5 +78,5 @@ class Regions:
         whole, blank = self._tensors
         mixed = torch.where(torch.from_numpy(kept).to(whole.device)[:, None], whole, blank)
         with torch.no_grad():
-            logits = network.forward(mixed)
+            logits = network.forward(network.laid_out(mixed))
         return scorer.finite(logits.double().cpu().numpy())

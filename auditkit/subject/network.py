@@ -26,6 +26,7 @@ Encoded = Tensor | Mapping[str, Tensor] | Sequence[Tensor]
 _FLOATS_IN_A_BATCH = 1 << 22
 _FEWEST_CASES_ON_A_CPU = 8
 _FEWEST_CASES_ON_A_GPU = 32
+_LARGE_PICTURE = 64
 
 
 class Network(Model):
@@ -100,6 +101,12 @@ class Network(Model):
         """
         return self._to_logits(self._call(encoded))
 
+    def laid_out(self, encoded: Encoded) -> Encoded:
+        """The same input, in the memory format on which `forward` is fastest."""
+        if self.takes_channels_last and isinstance(encoded, Tensor):
+            return encoded.contiguous(memory_format=torch.channels_last)
+        return encoded
+
     def layer(self, name: str) -> nn.Module:
         if name not in self.layers:
             raise InputError(
@@ -132,9 +139,7 @@ class Network(Model):
                     )
                 )
             encoded = self.encode(batch)
-            if self.takes_channels_last and not layers and isinstance(encoded, Tensor):
-                encoded = encoded.contiguous(memory_format=torch.channels_last)
-            logits = self.forward(encoded).double().cpu()
+            logits = self.forward(encoded if layers else self.laid_out(encoded)).double().cpu()
         embeddings = _to_numpy(head_inputs[0].flatten(1)) if head_inputs else None
         if self.task == "regression":
             return replace(from_amounts(logits.numpy(), embeddings), activations=activations)
@@ -163,6 +168,7 @@ class Network(Model):
             raw = self._call(self.encode(sample))
         if len(raw) != len(sample):
             raise InputError(f"the model gave {len(raw)} outputs for {len(sample)} cases")
+        self.takes_channels_last = self.takes_channels_last or self._gains_by_layout(sample, raw)
         seen = {name: shape for name, (shape, *again) in calls.items() if not again}
         shapes = {name: shape for name, shape in seen.items() if shape is not None}
         self.layers = {name: tuple(shape) for name, shape in shapes.items() if name}
@@ -182,6 +188,21 @@ class Network(Model):
             bias = None if layer.bias is None else _to_numpy(layer.bias.double())
             if layer.out_features == scores.shape[1]:
                 self.head = LinearHead(_to_numpy(layer.weight.double()), bias, last)
+
+    def _gains_by_layout(self, sample: Batch, raw: Tensor) -> bool:
+        """Whether these are large colour pictures, which score the same with channels last."""
+        if self.preprocess is None or self.device.type != "cpu" or len(sample) < 2:
+            return False
+        pictures = self.encode(sample)
+        assert isinstance(pictures, Tensor)
+        if pictures.shape[1] == 1 or min(pictures.shape[2:]) < _LARGE_PICTURE:
+            return False
+        try:
+            with torch.no_grad():
+                again = self._call(pictures.contiguous(memory_format=torch.channels_last))
+        except RuntimeError:
+            return False
+        return torch.allclose(again, raw, rtol=1e-4, atol=1e-4)
 
     def _place_all(self, encoded: Encoded) -> Encoded:
         if isinstance(encoded, Tensor):

@@ -81,7 +81,8 @@ def _predictions(subject: Subject, batch: Batch) -> Floats:
     if network is None:
         return subject.model.predictions(batch)
     with torch.no_grad():
-        return network.forward(network.encode_view(batch)).double().softmax(1).cpu().numpy()
+        encoded = network.laid_out(network.encode_view(batch))
+        return network.forward(encoded).double().softmax(1).cpu().numpy()
 
 
 def _affordable(subject: Subject, probe: Indices, changes: int) -> int:
