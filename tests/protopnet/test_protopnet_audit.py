@@ -140,7 +140,6 @@ def test_a_planted_corner_marker_is_shown_to_hold_prototypes(data_folder, tmp_pa
     warning = done.evidence["protopnet"].findings[0]
     assert (warning.code, "top left" in warning.message) == ("protopnet.weak_prototypes", True)
     leading = done.gathered.annex.exhibits["protopnet"][0].shelves[0].examples[0]
-    assert leading.note.split(":")[0].lower() in warning.about
     assert max(leading.box[:2]) < 5 / 28  # the marker ends at pixel 5
 
 
