@@ -6,6 +6,7 @@ plugin does there, even ``os._exit(0)``, only the parent chooses the exit code.
 
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -57,14 +58,16 @@ def in_background(work: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
 def _serve(work: Callable[[], object], sender: "Connection[Any, Any]") -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        sender.send(work())
+        value = work()
     except InputError as error:
-        sender.send(InputError(str(error)))
+        value = InputError(str(error))
     except KeyboardInterrupt:
-        pass
+        return
     except BaseException as error:
         traceback.print_exc()
-        sender.send(ChildProcessError(f"the audit stopped with {type(error).__name__}"))
+        value = ChildProcessError(f"the audit stopped with {type(error).__name__}")
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # nothing is left to unwind
+    sender.send(value)
 
 
 def _end_with_parent() -> None:

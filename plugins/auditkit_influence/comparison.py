@@ -23,6 +23,9 @@ _LOW_OVERLAP = 0.5
 def second_context(context: InfluenceContext) -> InfluenceContext:
     assert context.settings.compare is not None
     second = context.about(context.other_subject(context.settings.compare, "compare"))
+    if second.subject.model.network is None:  # all that a linear model has is its head
+        head_only = context.settings.model_copy(update={"layers": "head", "estimator": None})
+        second = replace(second, settings=head_only)
     if second.subject.task.classes != context.subject.task.classes:
         raise InputError(
             "methods.influence.compare: both models need the same classes, in the same order"

@@ -10,11 +10,12 @@ HEADER_WITHIN_ROWS = 30
 
 
 def header_fit(cells: Sequence[str], target: str | None) -> tuple[bool, int]:
-    """The header is the row that names the target; failing that, the widest."""
+    """The header is the row that names the target; failing that, the one with most words."""
     names = [cell.strip().casefold() for cell in cells]
-    # Up to the last name, because a column of row numbers has none.
-    width = max((at + 1 for at, name in enumerate(names) if name), default=0)
-    return target is not None and target.strip().casefold() in names, width
+    if target is None or target.strip().casefold() not in names:
+        return False, sum(name[:1].isalpha() for name in names)
+    # The widest, counted up to the last name, because a column of row numbers has none.
+    return True, max(at + 1 for at, name in enumerate(names) if name)
 
 
 def under_header(body: pd.DataFrame, header: Sequence[str], name: str) -> pd.DataFrame:

@@ -176,6 +176,8 @@ def _limits(subject: Subject, study: Study) -> list[str]:
         "its name says.",
         "A concept is added along one straight direction inside the model. Reliance that takes "
         "another form, or another layer, is not ruled out.",
+        "On a model that is nearly always certain, adding a concept moves probabilities little, "
+        "so a small effect can understate reliance.",
         "An effect's interval covers the choice of test cases, not the choice of examples.",
     ]
     if left_out := len(subject.task.classes) - len(study.classes):

@@ -15,13 +15,13 @@ from auditkit.plugin import Curve, Metric, NotApplicable, Result, Series, Table
 from auditkit.testing import ConformanceError, check_method, specimens
 from projects import cli, make_method, pdf_text
 
-SETTINGS = {}
 CALLS = count()
 
 
-@pytest.mark.parametrize("name", discover().methods)
+# tests/protopnet has the subject that the one left out needs.
+@pytest.mark.parametrize("name", [name for name in discover().methods if name != "protopnet"])
 def test_every_built_in_method_conforms(name):
-    check_method(discover().methods[name], SETTINGS.get(name))
+    check_method(discover().methods[name])
 
 
 def result(value=1.0, **fields):

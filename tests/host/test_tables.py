@@ -11,6 +11,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 import auditkit
 from auditkit import InputError
+from auditkit.plugin import DataSpec
+from auditkit_tables import TableLoader
 from subjects import fit_pipeline
 
 RNG = np.random.default_rng(0)
@@ -217,3 +219,9 @@ def test_leading_zeros_behind_an_opaque_step_are_not_guessed(tmp_path):
     subject = read(tmp_path / "t.csv", model, types={"code": "text"})
     ours = subject.model.probabilities(subject.test.inputs.frame)
     assert np.array_equal(ours, model.predict_proba(inputs))
+
+
+def test_without_a_target_decimal_commas_are_not_taken_for_separators(tmp_path):
+    (tmp_path / "t.csv").write_text("a;b\n1,5;2,5\n")
+    source = TableLoader().load(tmp_path / "t.csv", DataSpec(), "test")
+    assert source.frame.to_dict("list") == {"a": ["1,5"], "b": ["2,5"]}

@@ -218,3 +218,13 @@ def test_a_loose_fit_does_not_spoil_the_newton_step_for_a_group_with_its_own_col
     [exhibit] = [e for e in audit.evidence["influence"].exhibits if e.kind == "table"]
     [[*_, newton, refitted]] = exhibit.rows
     assert newton == pytest.approx(refitted.value, rel=0.05)
+
+
+def test_a_whole_network_can_be_compared_with_a_linear_model(tmp_path):
+    train, test = blobs(200)
+    skops.io.dump(logistic(train), tmp_path / "second.skops")
+    network = MLPClassifier((8,), solver="lbfgs", alpha=1, max_iter=999, random_state=0)
+    settings = {"layers": "all", "compare": {"path": str(tmp_path / "second.skops")}}
+    network.fit(inputs(train), train["y"])
+    audit = audit_with("influence", network, train, test, settings=settings)
+    assert audit.evidence["influence"].metrics["decisions_shared"].value > 0.8
