@@ -20,10 +20,14 @@ def duration(seconds):
     return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
+def ratio(times):
+    return f"{times:.{1 if times >= 0.1 else 2}f}×"
+
+
 def row(ours, theirs):
     accuracy = "; ".join(filter(None, [ours.accuracy, theirs.accuracy])) or "–"
     cells = [ours.work, duration(ours.seconds), theirs.tool, duration(theirs.seconds)]
-    cells += [f"{theirs.seconds / ours.seconds:.1f}×", accuracy]
+    cells += [ratio(theirs.seconds / ours.seconds), accuracy]
     return f"| {' | '.join(cells)} | {ours.gigabytes:.2f} / {theirs.gigabytes:.2f} |"
 
 

@@ -160,7 +160,7 @@ def measures(name, theirs):
 def kernels(_, theirs):
     import torch
 
-    script = runpy.run_path(str(BENCHMARKS / "kernels.py"))
+    script = runpy.run_path(str(BENCHMARKS / "kernels_speed.py"))
     torch.manual_seed(0)
     distances, curvature, best = map(script.get, ("distance_case", "curvature_case", "best_time"))
     shapes = {

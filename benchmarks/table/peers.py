@@ -103,13 +103,14 @@ def adult(dossier):
         explainer.explain_instance(np.nan_to_num(case, nan=-1), predict, **options)
     yield record.lap("lime", "lime")
 
-    encoder = OneHotEncoder(dtype=np.float32, handle_unknown="ignore")
-    leaves = encoder.fit_transform(booster.predict(matrix(known), pred_leaf=True)).T.tocsr()
+    # With so few leaves a tree, a dense product beats a sparse one.
+    encoder = OneHotEncoder(dtype=np.float32, handle_unknown="ignore", sparse_output=False)
+    leaves = encoder.fit_transform(booster.predict(matrix(known), pred_leaf=True)).T
     queries = cases[: record.numbers("cases", "Looked up")[0]]
     own = encoder.transform(booster.predict(matrix(queries), pred_leaf=True))
-    for start in range(0, len(queries), 200):
-        np.argpartition((own[start : start + 200] @ leaves).toarray(), -5, axis=1)
-    yield record.lap("cases", "SciPy sparse product")
+    for start in range(0, len(queries), 500):
+        np.argpartition(own[start : start + 500] @ leaves, -5, axis=1)
+    yield record.lap("cases", "NumPy, on one-hot leaves")
 
     flags = OneHotEncoder(sparse_output=False).fit_transform(known[:, is_text])
     yield record.prototypes(np.hstack([scale(known[:, ~is_text]), flags]), train["y"].to_numpy())

@@ -12,7 +12,6 @@ from pathlib import Path
 
 BENCHMARKS = Path(__file__).resolve().parent.parent
 AUDITKIT = Path(sys.executable).with_name("auditkit")
-# The folder comes last on the path, because kernels.py would shadow a package of that name.
 CHILD = """
 import importlib, pickle, sys, warnings
 folder, module, function, request, reply = sys.argv[1:]
