@@ -72,7 +72,7 @@ def trained(kind, pictures, labels, seed, file):
 
 
 def log_odds(logits, labels):
-    is_label = functional.one_hot(labels, 10).bool()
+    is_label = functional.one_hot(labels, logits.shape[1]).bool()
     return logits[is_label] - logits.masked_fill(is_label, -torch.inf).logsumexp(1)
 
 
