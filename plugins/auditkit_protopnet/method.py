@@ -53,7 +53,7 @@ class ProtoPNetSettings(Settings):
 class ProtoPNetAudit(Method[ProtoPNetSettings]):
     name = "protopnet"
     position = 55
-    title = "This looks like that"
+    title = "Prototype parts (ProtoPNet)"
     question = "Which pieces of training pictures does the model decide by, and are they sound?"
     family = "protopnet"
     settings = ProtoPNetSettings

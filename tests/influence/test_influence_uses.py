@@ -9,6 +9,7 @@ from influence_kit import blobs, exported, findings, inputs, mlp, table, trained
 from scipy.stats import spearmanr
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.neural_network import MLPClassifier
 
 from auditkit import InputError
 from auditkit_influence.retraining import rank_correlation
