@@ -72,7 +72,10 @@ def _jittered(
     # A tree is quick in few dimensions only, so it searches a projection and the rest confirms.
     sketch = points @ np.linalg.qr(rng.normal(size=(points.shape[1], _SKETCH)))[0]
     sketch = np.column_stack([sketch, pd.factorize(categorical)[0]])
-    _, found = KDTree(sketch[:trained]).query(sketch, k=2, distance_upper_bound=3 * _JITTER)
+    tree, found = KDTree(sketch[:trained]), np.empty((len(sketch), 2), np.intp)
+    # In the tree's own order, one search after another reads the same few leaves.
+    order = np.r_[tree.indices, trained : len(sketch)]
+    found[order] = tree.query(sketch[order], k=2, distance_upper_bound=3 * _JITTER)[1]
     other = np.where(found[:, 0] == np.arange(len(points)), found[:, 1], found[:, 0])
     close = other < trained
     close[close] = np.abs(points[close] - points[other[close]]).max(axis=1) <= _JITTER
