@@ -37,10 +37,10 @@ $(BIN)/python:
 
 $(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/python
 	scripts/system-packages core
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q --no-compile -e .
 	touch $@
 
 $(VENV)/.development: $(BUILD_INPUTS) scripts/system-packages | $(BIN)/python
 	scripts/system-packages development
-	$(BIN)/pip install -q -e ".[all,test,lint]"
+	$(BIN)/pip install -q --no-compile -e ".[all,test,lint]"
 	touch $@ $(VENV)/.core

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from auditkit.evidence.base import FORMAT_VERSION
+from auditkit.evidence.store import read_dossier
 from auditkit.signing import ROLES, statement, trust, verify
 
 
@@ -18,3 +19,15 @@ def test_every_format_still_verifies(version, monkeypatch):
     result = verify(folder / "dossier", [], require=required)
     assert (result.problems, result.notes) == ([], [])
     assert result.manifest.format_version == version
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_still_opens_whole(version):
+    dossier = read_dossier(Path(__file__).parent / "stored" / f"format-{version}" / "dossier")
+    assert (dossier.verdict, len(dossier.evidence)) == ("pass", 11)
+    assert (
+        dossier.judgement.rules[0].measured.value
+        == dossier.evidence["performance"].metrics["auc"].value
+    )
+    assert len(dossier.annex.decisions) == 3
+    assert dossier.compliance.maps[0].name == "gmlp"
