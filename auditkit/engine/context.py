@@ -144,7 +144,7 @@ def _telling_decisions(subject: Subject, passes: Passes) -> dict[str, Indices]:
     right = (task.decide(probabilities) == test.labels)[order]
     return {
         "the most confident error": order[~right][-1:],
-        "a borderline case": order[:1],
+        "the most borderline case": order[:1],
         "a typical case": order[right][right.sum() // 2 :][:1],
     }
 
