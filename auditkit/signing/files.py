@@ -74,5 +74,3 @@ def _fault(path: Path, digest: str) -> str | None:
 
 def _in_annex(name: str) -> bool:
     return name.startswith(f"{ANNEX_FOLDER}/")
-
-

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from auditkit.plugin import InputError, first_line
 
@@ -64,6 +64,8 @@ def _read(content: bytes, quickly: bool) -> tuple[Image.Image, int]:
         pixels = image.width * image.height
         if quickly:
             image.draft(None, (1, 1))
+        # Importing WeasyPrint turns this on, and half a picture would then pass for a whole one.
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
         image.load()
         return as_shown(image), pixels
     except (Unreadable, InputError, MemoryError):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from auditkit.errors import InputError
-from auditkit_images import files
+from auditkit_images import decoding, files
 from pictures import noise, pixels, save
 
 RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
@@ -143,3 +143,11 @@ def test_an_unreadable_file_is_named_on_loading(
     (tmp_path / "set/cat" / name).write_bytes(content)
     with pytest.raises(InputError, match=f"cannot read 'cat/{name}' in set: .*{cause}"):
         read(tmp_path / "set")
+
+
+def test_a_cut_file_is_refused_even_after_a_library_told_pillow_to_accept_it(monkeypatch):
+    content = io.BytesIO()
+    Image.effect_noise((64, 64), 50).save(content, "JPEG")
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    with pytest.raises(decoding.Unreadable, match="damaged"):
+        decoding.decode(content.getvalue()[:-500])
