@@ -54,6 +54,11 @@ def _multiplies_odds(reading: Reading, settings: TcavSettings) -> bool:
     return large and reading.score.cosine > 0
 
 
+def _would_sway(reading: Reading, settings: TcavSettings) -> bool:
+    """Cases of which the model is certain hide an effect that even odds would show."""
+    return math.tanh(abs(reading.log_odds_effect.value) / 2) / 2 >= settings.min_effect
+
+
 def conclude(study: Study, settings: TcavSettings) -> list[Conclusion]:
     by_concept: dict[str, list[Reading]] = {name: [] for name in study.contrasts}
     for reading in study.readings:
@@ -93,6 +98,10 @@ def _conclude(
             return Conclusion(name, "unsettled", reading, why)
         if least > 0 and size >= _TOO_LARGE_TO_DISMISS * settings.min_effect:
             why = "its effect is large, but chance could have given its direction"
+            return Conclusion(name, "unsettled", reading, why)
+        is_forbidden = name in settings.forbidden
+        if is_forbidden and is_significant(reading, settings) and _would_sway(reading, settings):
+            why = "it is significant, and moves the odds enough to sway a case that is in doubt"
             return Conclusion(name, "unsettled", reading, why)
     for reading in counted:
         if is_significant(reading, settings):

@@ -1,0 +1,20 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from subjects import audit_with
+
+
+@pytest.mark.parametrize(("weight", "untested"), [(1.0, ["flagged"]), (0.0, [])])
+def test_certainty_on_the_test_cases_does_not_clear_a_forbidden_concept(weight, untested):
+    rng = np.random.default_rng(0)
+    labels = np.arange(4000) % 2
+    table = pd.DataFrame({"clear": 2.0 * labels - 1, "flag": rng.integers(2, size=4000) * 1.0})
+    model = LogisticRegression().fit(table, labels)
+    model.coef_, model.intercept_ = np.array([[8.0, weight]]), np.zeros(1)
+    table["y"] = labels
+    settings = {"concepts": {"flagged": {"column": "flag", "min": 0.5}}, "forbidden": ["flagged"]}
+    evidence = audit_with("tcav", model, table[:3000], table[3000:], settings=settings).evidence
+    assert abs(evidence["tcav"].metrics["leading_effect.flagged"].value) < 0.01
+    assert evidence["tcav"].untested == untested
