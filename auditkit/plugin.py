@@ -1,5 +1,8 @@
 """Everything that a plugin may use, beside `auditkit.kernels`, `stats` and `wording`."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from auditkit.config import Config, DataSpec, ModelSpec, Preprocess
 from auditkit.digests import combined_digest, file_digest, frame_digest
 from auditkit.engine.context import Context
@@ -27,20 +30,30 @@ from auditkit.evidence.manifest import ModelIdentity
 from auditkit.evidence.records import Check, Finding, Metric
 from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
 from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
-from auditkit.subject.default_layers import default_layers
 from auditkit.subject.files import existing, load_function
 from auditkit.subject.head import LinearHead, Objective
 from auditkit.subject.loaders import DataLoader, Loaded, ModelLoader, Source
 from auditkit.subject.model import Column, Encoding, Model, Outputs
-from auditkit.subject.network import Encoded, Network
 from auditkit.subject.own_code import code_digests
-from auditkit.subject.preprocess import ImageEncoder
 from auditkit.subject.scored import ScoredModel, from_amounts, from_logits
 from auditkit.subject.subject import Subject
 from auditkit.subject.task import Regression, Task
 from auditkit.subject.threads import on_all_cores
 from auditkit.subject.trees import Trees, TreeShap
 from auditkit.subject.unpacking import require_extra, unpack
+
+if TYPE_CHECKING:
+    from auditkit.subject.default_layers import default_layers
+    from auditkit.subject.network import Encoded, Network
+    from auditkit.subject.preprocess import ImageEncoder
+
+# These import torch, which takes longer than a whole audit of a table, so they wait to be used.
+_WITH_TORCH = {
+    "Encoded": "network",
+    "ImageEncoder": "preprocess",
+    "Network": "network",
+    "default_layers": "default_layers",
+}
 
 __all__ = [
     "AnyMethod",
@@ -121,3 +134,11 @@ __all__ = [
     "suggestion",
     "unpack",
 ]
+
+
+if not TYPE_CHECKING:  # or a misspelt import would pass the type checker
+
+    def __getattr__(name: str) -> Any:
+        if name not in _WITH_TORCH:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"auditkit.subject.{_WITH_TORCH[name]}"), name)

@@ -15,7 +15,6 @@ from auditkit.engine.plan import Plan, Step, make_plan
 from auditkit.engine.progress import Progress
 from auditkit.engine.registry import Registry, discover
 from auditkit.errors import InputError, suggestion
-from auditkit.subject.network import usable_device
 from auditkit.subject.subject import Subject
 from auditkit.wording import printable
 
@@ -102,7 +101,10 @@ def load(
     test: object = None,
 ) -> Workbench:
     """`model`, `train` and `test` are in memory, and replace the files that the audit names."""
-    usable_device(setup.config.run.device)  # The kernels use it, whatever the model.
+    if setup.config.run.device != "cpu":  # The kernels use it, whatever the model.
+        from auditkit.subject.network import usable_device
+
+        usable_device(setup.config.run.device)
     given = {name: data for name, data in [("train", train), ("test", test)] if data is not None}
     loaders = Loaders(setup.registry, setup.config, setup.folder, given)
     subject = loaders.subject(model)
