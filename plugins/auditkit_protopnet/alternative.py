@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from auditkit import stats, wording
@@ -15,119 +14,97 @@ from auditkit.plugin import (
     Estimate,
     Indices,
     InputError,
-    Method,
     Metric,
     Network,
     NotApplicable,
     Result,
-    Settings,
     batches,
     suggestion,
 )
 from auditkit_protopnet import stages, training
 from auditkit_protopnet.audited import accuracy_change
+from auditkit_protopnet.declarations import AlternativeSettings
 from auditkit_protopnet.network import ProtoPNet
 from auditkit_protopnet.recipe import Recipe
 
 
-class AlternativeSettings(Settings):
-    layer: str | None = None
-    """Where the backbone ends. By default, at the last feature map."""
-    prototypes: PositiveInt = 10
-    epochs: PositiveInt = 30
-    train_cases: int = Field(default=3000, ge=2)
-    """The most training pictures to use. Their feature maps are held in memory."""
+def try_alternative(context: Context[AlternativeSettings]) -> Result:
+    network, layer = backbone_end(context)
+    settings, train, test, task = (
+        context.settings,
+        context.train,
+        context.test,
+        context.subject.task,
+    )
+    rows = _training_rows(context)
+    present, labels = np.unique(train.labels[rows], return_inverse=True)
+    if len(present) < 2:
+        raise NotApplicable("It needs training pictures of at least two classes.")
+
+    def maps_of(data: Dataset, part: Indices) -> Tensor:
+        maps: Tensor = network.outputs(data.inputs.take(part), [layer]).activations[layer]
+        return maps.float().cpu()
+
+    shards = batches(rows, network.batch_size)
+    maps = torch.cat(context.map(lambda part: maps_of(train, part), shards, "Feature maps"))
+    seed = int(context.rng("training").integers(1 << 31))
+    recipe = Recipe(
+        prototypes=settings.prototypes, warm_epochs=settings.epochs, joint_epochs=0, seed=seed
+    )
+    model = training.new_model(nn.Identity(), maps.shape[1], len(present), recipe)
+    training.fit(model, lambda part: maps[part], labels, recipe)
+    model.requires_grad_(False)
+
+    shards = batches(len(test), network.batch_size)
+    logits = context.map(lambda part: model(maps_of(test, part)), shards, "Testing it")
+    probabilities = np.zeros((len(test), len(task.classes)))
+    probabilities[:, present] = torch.cat(logits).double().softmax(1).numpy()
+    theirs, ours = context.decisions(test), task.decide(probabilities)
+    before, after = theirs == test.labels, ours == test.labels
+    audited, accuracy = (stats.share(right, test.people) for right in (before, after))
+    change = accuracy_change(before, after, test.people)
+
+    def metric(estimate: Estimate, label: str) -> Metric:
+        return Metric(**estimate.model_dump(), label=label, sample_size=len(test))
+
+    return Result(
+        answer=(
+            f"A ProtoPNet on this model's frozen backbone is right in "
+            f"{wording.percent(accuracy.value)} of test cases, and the audited model in "
+            f"{wording.percent(audited.value)}. It is another model, and explains nothing "
+            "about this one."
+        ),
+        metrics={
+            "accuracy": metric(accuracy, "Accuracy of the alternative"),
+            "accuracy_change": metric(change, "Its gain over the audited model"),
+            "agreement": metric(stats.share(ours == theirs, test.people), "Same decision"),
+        },
+        checks=[_push_check(model, maps), _learning_check(model, maps, labels)],
+        exhibits=[
+            Bars(
+                title="The two models on the test data",
+                axis="Accuracy",
+                bars=[
+                    Bar(label="Audited model", **audited.model_dump()),
+                    Bar(label="ProtoPNet alternative", **accuracy.model_dump()),
+                ],
+            )
+        ],
+        limits=[
+            "It was trained once, with default settings. The intervals cover the choice of "
+            "test cases, not of that training run.",
+            "Training the backbone too, or tuning, may do better.",
+            "It inherits any shortcut that the backbone has learnt, and needs its own audit.",
+        ],
+        procedure={
+            "Backbone": f"The audited model up to {layer}, unchanged",
+            "Trained on": f"{len(rows):,} of {len(train):,} training pictures",
+            "Prototypes": f"{len(model.owners):,}, after pruning",
+        },
+    )
 
 
-class Alternative(Method[AlternativeSettings]):
-    name = "protopnet_alternative"
-    title = "An interpretable alternative"
-    question = "How accurate would a model be that shows its work, built on the same backbone?"
-    settings = AlternativeSettings
-    metrics = ("accuracy", "accuracy_change", "agreement")
-    needs = ("images", "gradients", "train")
-    on_request = True
-
-    def validate(self, context: Context[AlternativeSettings]) -> None:
-        _backbone_end(context)
-
-    def run(self, context: Context[AlternativeSettings]) -> Result:
-        network, layer = _backbone_end(context)
-        settings, train, test, task = (
-            context.settings,
-            context.train,
-            context.test,
-            context.subject.task,
-        )
-        rows = _training_rows(context)
-        present, labels = np.unique(train.labels[rows], return_inverse=True)
-        if len(present) < 2:
-            raise NotApplicable("It needs training pictures of at least two classes.")
-
-        def maps_of(data: Dataset, part: Indices) -> Tensor:
-            maps: Tensor = network.outputs(data.inputs.take(part), [layer]).activations[layer]
-            return maps.float().cpu()
-
-        shards = batches(rows, network.batch_size)
-        maps = torch.cat(context.map(lambda part: maps_of(train, part), shards, "Feature maps"))
-        seed = int(context.rng("training").integers(1 << 31))
-        recipe = Recipe(
-            prototypes=settings.prototypes, warm_epochs=settings.epochs, joint_epochs=0, seed=seed
-        )
-        model = training.new_model(nn.Identity(), maps.shape[1], len(present), recipe)
-        training.fit(model, lambda part: maps[part], labels, recipe)
-        model.requires_grad_(False)
-
-        shards = batches(len(test), network.batch_size)
-        logits = context.map(lambda part: model(maps_of(test, part)), shards, "Testing it")
-        probabilities = np.zeros((len(test), len(task.classes)))
-        probabilities[:, present] = torch.cat(logits).double().softmax(1).numpy()
-        theirs, ours = context.decisions(test), task.decide(probabilities)
-        before, after = theirs == test.labels, ours == test.labels
-        audited, accuracy = (stats.share(right, test.people) for right in (before, after))
-        change = accuracy_change(before, after, test.people)
-
-        def metric(estimate: Estimate, label: str) -> Metric:
-            return Metric(**estimate.model_dump(), label=label, sample_size=len(test))
-
-        return Result(
-            answer=(
-                f"A ProtoPNet on this model's frozen backbone is right in "
-                f"{wording.percent(accuracy.value)} of test cases, and the audited model in "
-                f"{wording.percent(audited.value)}. It is another model, and explains nothing "
-                "about this one."
-            ),
-            metrics={
-                "accuracy": metric(accuracy, "Accuracy of the alternative"),
-                "accuracy_change": metric(change, "Its gain over the audited model"),
-                "agreement": metric(stats.share(ours == theirs, test.people), "Same decision"),
-            },
-            checks=[_push_check(model, maps), _learning_check(model, maps, labels)],
-            exhibits=[
-                Bars(
-                    title="The two models on the test data",
-                    axis="Accuracy",
-                    bars=[
-                        Bar(label="Audited model", **audited.model_dump()),
-                        Bar(label="ProtoPNet alternative", **accuracy.model_dump()),
-                    ],
-                )
-            ],
-            limits=[
-                "It was trained once, with default settings. The intervals cover the choice of "
-                "test cases, not of that training run.",
-                "Training the backbone too, or tuning, may do better.",
-                "It inherits any shortcut that the backbone has learnt, and needs its own audit.",
-            ],
-            procedure={
-                "Backbone": f"The audited model up to {layer}, unchanged",
-                "Trained on": f"{len(rows):,} of {len(train):,} training pictures",
-                "Prototypes": f"{len(model.owners):,}, after pruning",
-            },
-        )
-
-
-def _backbone_end(context: Context[AlternativeSettings]) -> tuple[Network, str]:
+def backbone_end(context: Context[AlternativeSettings]) -> tuple[Network, str]:
     network, layer = context.subject.model.network, context.settings.layer
     assert network is not None
     if isinstance(network.module, ProtoPNet):

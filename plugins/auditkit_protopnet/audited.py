@@ -20,6 +20,7 @@ from auditkit.plugin import (
     Network,
     NotApplicable,
 )
+from auditkit_protopnet.declarations import NOT_A_PROTOPNET
 from auditkit_protopnet.network import EPSILON, Matches, ProtoPNet
 
 
@@ -80,7 +81,7 @@ class Audited:
 def open_protopnet(context: Context[Any]) -> Audited:
     network = context.subject.model.network
     if network is None or not isinstance(network.module, ProtoPNet):
-        raise NotApplicable("It audits ProtoPNets, and this model is not one.")
+        raise NotApplicable(NOT_A_PROTOPNET)
     if network.preprocess is None:
         raise NotApplicable("It needs [model.preprocess], to place its boxes on the pictures.")
     return Audited(context, network, network.module)

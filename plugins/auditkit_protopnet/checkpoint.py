@@ -14,11 +14,9 @@ from torch import Tensor, nn
 from auditkit.plugin import InputError, Preprocess, Settings, listing
 from auditkit_protopnet.backbones import Architecture, Factory, build
 from auditkit_protopnet.network import ProtoPNet
-from auditkit_protopnet.storage import read_note, write_tensors
+from auditkit_protopnet.storage import MODEL_KEY, read_note, write_tensors
 
 FORMAT = 1
-
-_KEY = "auditkit.protopnet"
 
 
 class Card(Settings):
@@ -33,12 +31,8 @@ class Card(Settings):
     """How the model was made, for readers of the dossier."""
 
 
-def is_model_file(path: Path) -> bool:
-    return path.is_file() and read_note(path, _KEY) is not None
-
-
 def save(model: ProtoPNet, card: Card, path: str | PathLike[str]) -> None:
-    write_tensors(Path(path), model.state_dict(), _KEY, card.model_dump_json())
+    write_tensors(Path(path), model.state_dict(), MODEL_KEY, card.model_dump_json())
 
 
 def load(path: str | PathLike[str], factory: Factory | None = None) -> tuple[ProtoPNet, Card]:
@@ -73,7 +67,7 @@ def fill(module: nn.Module, tensors: Mapping[str, Tensor], complaint: str) -> No
 
 
 def _read_card(path: Path) -> Card:
-    note = read_note(path, _KEY)
+    note = read_note(path, MODEL_KEY)
     if note is None:
         raise InputError(f"{path} is not a whole model file from `auditkit protopnet`")
     try:

@@ -8,13 +8,6 @@ from auditkit_protopnet.audited import Audited
 from auditkit_protopnet.survey import Survey
 from auditkit_protopnet.trials import Trials
 
-FAULTS = {
-    "background": "keeps matching at the edge of the picture",
-    "duplicate": "is the same patch as another",
-    "impure": "most of its nearest pictures are of other classes",
-    "unused": "is never among those that give 90% of a decision's support",
-}
-
 _SUPPORT_THAT_MATTERS = 0.05
 _LEAST_STABILITY = 0.8
 

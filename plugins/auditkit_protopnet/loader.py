@@ -1,22 +1,23 @@
 """Lets an audit read a ProtoPNet's model file."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from auditkit.plugin import (
     Config,
-    ImageEncoder,
     InputError,
     Loaded,
     Model,
     ModelIdentity,
     ModelLoader,
     ModelSpec,
-    Network,
     combined_digest,
     file_digest,
 )
-from auditkit_protopnet import checkpoint
-from auditkit_protopnet.backbones import Factory
+from auditkit_protopnet.storage import is_model_file
+
+if TYPE_CHECKING:
+    from auditkit_protopnet.backbones import Factory
 
 
 class ProtoPNetLoader(ModelLoader):
@@ -25,14 +26,14 @@ class ProtoPNetLoader(ModelLoader):
 
     def load(self, config: Config, folder: Path) -> Model | None:
         path = model_file(config.model, folder)
-        if not checkpoint.is_model_file(path):
+        if not is_model_file(path):
             return None
         return _network(path, config, {path.name: file_digest(path)}, None)
 
     def adopt_loaded(self, loaded: Loaded, config: Config, folder: Path) -> Model | None:
         """A factory's module is the backbone, if the weights are a ProtoPNet's."""
         path = model_file(config.model, folder)
-        if loaded.build is None or not checkpoint.is_model_file(path):
+        if loaded.build is None or not is_model_file(path):
             return None
         return _network(path, config, dict(loaded.files), lambda: loaded.value)
 
@@ -41,7 +42,10 @@ def model_file(spec: ModelSpec, folder: Path) -> Path:
     return folder / Path(spec.path or spec.weights or "").expanduser()
 
 
-def _network(path: Path, config: Config, files: dict[str, str], factory: Factory | None) -> Model:
+def _network(path: Path, config: Config, files: dict[str, str], factory: "Factory | None") -> Model:
+    from auditkit.plugin import ImageEncoder, Network
+    from auditkit_protopnet import checkpoint
+
     spec = config.model
     for key in ("encode", "outputs"):
         if getattr(spec, key):

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from pydantic import Field, PositiveInt
 
 from auditkit import stats, wording
 from auditkit.plugin import (
@@ -13,20 +12,18 @@ from auditkit.plugin import (
     Context,
     Estimate,
     Exhibit,
-    Explanation,
     Floats,
-    Method,
     Metric,
     Result,
-    Settings,
     Table,
 )
 from auditkit_protopnet import stages
 from auditkit_protopnet.audited import Audited, open_protopnet, skill_check
 from auditkit_protopnet.boxes import CONTROLS
-from auditkit_protopnet.decisions import explain_decision, patch_check, sum_check
+from auditkit_protopnet.decisions import patch_check, sum_check
+from auditkit_protopnet.declarations import FAULTS, ProtoPNetSettings
 from auditkit_protopnet.editing import try_removal
-from auditkit_protopnet.findings import FAULTS, fault_findings, stability_findings, support_share
+from auditkit_protopnet.findings import fault_findings, stability_findings, support_share
 from auditkit_protopnet.galleries import Album, prototype_galleries
 from auditkit_protopnet.survey import NEAREST, Survey, near_copies, needed, survey_prototypes
 from auditkit_protopnet.trials import Trials, run_trials
@@ -43,66 +40,39 @@ _LIMITS = [
 ]
 
 
-class ProtoPNetSettings(Settings):
-    cases: int = Field(default=32, ge=8)
-    """The test pictures on which boxes and stability are tested."""
-    shown: PositiveInt = 20
-    """The prototypes in the gallery, besides weak ones."""
-
-
-class ProtoPNetAudit(Method[ProtoPNetSettings]):
-    name = "protopnet"
-    position = 55
-    title = "Prototype parts (ProtoPNet)"
-    question = "Which pieces of training pictures does the model decide by, and are they sound?"
-    family = "protopnet"
-    settings = ProtoPNetSettings
-    metrics = (
-        *("prototypes", "distinct", "near_copies", "purity", "prototypes_for_90", "weak_support"),
-        *("stability", "place_stability", "boxes_confirmed", "accuracy_change_without_weak"),
-        *("box_effect", *FAULTS),
+def audit(context: Context[ProtoPNetSettings]) -> Result:
+    audited, test = open_protopnet(context), context.test
+    checks = [
+        patch_check(audited),
+        sum_check(audited.similarities(test), audited.weights, context.outputs(test).logits),
+        skill_check(context),
+    ]
+    if not all(check.passed for check in checks):
+        return _withheld(checks)
+    survey, trials = survey_prototypes(context), run_trials(audited, context.settings.cases)
+    support, album = audited.support(test), Album(audited)
+    metrics = _metrics(audited, survey, trials, support)
+    exhibits: list[Exhibit] = [
+        _condition_bars(survey),
+        *prototype_galleries(album, survey, support.mean(0), context.settings.shown),
+        _prototype_table(audited, survey, support.mean(0)),
+    ]
+    return Result(
+        answer=_answer(survey, metrics),
+        metrics=metrics,
+        findings=[*fault_findings(audited, survey, support), *stability_findings(trials)],
+        checks=[*checks, _box_check(trials)],
+        exhibits=exhibits,
+        pictures=album.pictures,
+        contributions={"weak_support": support[:, survey.weak].sum(1)},
+        limits=_LIMITS,
+        procedure={
+            "Support": "Similarity × weight for the class decided on, where that is positive",
+            "Background": f"Judged on each prototype's {NEAREST} nearest training pictures",
+            "Small changes": "Noise of 2% of the range, and a shift of 1% or one pixel",
+            "Boxes": "A third of each side, placed by gradient, covered in the mean colour",
+        },
     )
-    findings = ("weak_prototypes", "minor_faults", "unstable")
-
-    def validate(self, context: Context[ProtoPNetSettings]) -> None:
-        open_protopnet(context)
-
-    def run(self, context: Context[ProtoPNetSettings]) -> Result:
-        audited, test = open_protopnet(context), context.test
-        checks = [
-            patch_check(audited),
-            sum_check(audited.similarities(test), audited.weights, context.outputs(test).logits),
-            skill_check(context),
-        ]
-        if not all(check.passed for check in checks):
-            return _withheld(checks)
-        survey, trials = survey_prototypes(context), run_trials(audited, context.settings.cases)
-        support, album = audited.support(test), Album(audited)
-        metrics = _metrics(audited, survey, trials, support)
-        exhibits: list[Exhibit] = [
-            _condition_bars(survey),
-            *prototype_galleries(album, survey, support.mean(0), context.settings.shown),
-            _prototype_table(audited, survey, support.mean(0)),
-        ]
-        return Result(
-            answer=_answer(survey, metrics),
-            metrics=metrics,
-            findings=[*fault_findings(audited, survey, support), *stability_findings(trials)],
-            checks=[*checks, _box_check(trials)],
-            exhibits=exhibits,
-            pictures=album.pictures,
-            contributions={"weak_support": support[:, survey.weak].sum(1)},
-            limits=_LIMITS,
-            procedure={
-                "Support": "Similarity × weight for the class decided on, where that is positive",
-                "Background": f"Judged on each prototype's {NEAREST} nearest training pictures",
-                "Small changes": "Noise of 2% of the range, and a shift of 1% or one pixel",
-                "Boxes": "A third of each side, placed by gradient, covered in the mean colour",
-            },
-        )
-
-    def explain(self, context: Context[ProtoPNetSettings], case: str, versus: int) -> Explanation:
-        return explain_decision(context, case, versus)
 
 
 def _withheld(checks: list[Check]) -> Result:
