@@ -7,7 +7,8 @@ import numpy as np
 from auditkit import stats, wording
 from auditkit.attribution import report
 from auditkit.attribution.images import Regions
-from auditkit.attribution.study import LEAST_CASES, Examined, Study
+from auditkit.attribution.solver import LEAST_CASES
+from auditkit.attribution.study import Examined, Study
 from auditkit.attribution.texts import Words
 from auditkit.engine.method import Explanation, Result
 from auditkit.errors import NotApplicable

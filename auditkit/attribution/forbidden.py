@@ -14,8 +14,7 @@ import pandas as pd
 from auditkit import stats, wording
 from auditkit.attribution.report import at_least_zero
 from auditkit.attribution.scores import Scorer, natural_scorer
-from auditkit.attribution.solver import NEGLIGIBLE, AttributionSettings
-from auditkit.attribution.study import LEAST_CASES
+from auditkit.attribution.solver import LEAST_CASES, NEGLIGIBLE, AttributionSettings
 from auditkit.attribution.tables import Pool, input_columns, reference, sample_rows
 from auditkit.attribution.texts import score_texts, whole_word
 from auditkit.engine.context import Context

@@ -1,16 +1,15 @@
 """The base of the attribution methods: the same flow for tables, pictures and texts."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from auditkit.attribution import chapters, report
+from auditkit.attribution import report
 from auditkit.attribution.forbidden import try_forbidden, validate_forbidden
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
 from auditkit.attribution.scores import AMOUNT, Contrast, closest_contrasts, drift_check
-from auditkit.attribution.solver import AttributionSettings, Fitter, TableSolver
-from auditkit.attribution.study import LEAST_CASES, Study
+from auditkit.attribution.solver import LEAST_CASES, AttributionSettings, Fitter, TableSolver
 from auditkit.attribution.tables import input_columns, sample_rows
 from auditkit.engine.context import Context
 from auditkit.engine.method import Explanation, Method, Result
@@ -21,6 +20,9 @@ from auditkit.subject.arrays import Floats
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
 from auditkit.subject.subject import Subject
+
+if TYPE_CHECKING:
+    from auditkit.attribution.study import Study
 
 AttributionContext = Context[AttributionSettings]
 
@@ -54,7 +56,9 @@ class AttributionMethod(Method[AttributionSettings]):
         if context.subject.kind == "table":
             result = self._table_chapter(context)
         else:
-            result = chapters.chapter(context.shared(self._study))
+            from auditkit.attribution.chapters import chapter
+
+            result = chapter(context.shared(self._study))
         forbidden = try_forbidden(context, self.name)
         # Unreliable evidence is never counted, so it can neither clear a feature nor convict it.
         is_reliable = all(check.passed for check in result.checks)
@@ -77,15 +81,19 @@ class AttributionMethod(Method[AttributionSettings]):
         if subject.kind == "table":
             said: Explanation | None = self._table_grounds(context, data, row, contrast)
         else:
+            from auditkit.attribution.chapters import grounds
+
             study = context.shared(self._study)
-            said = chapters.grounds(study, study.decision(data, row, contrast))
+            said = grounds(study, study.decision(data, row, contrast))
         return said and said.model_copy(update={"complete": self.complete})
 
     def explain_amount(self, context: AttributionContext, case: str) -> Explanation:
         said = self._table_grounds(context, *context.subject.locate(case), AMOUNT)
         return said.model_copy(update={"complete": self.complete})
 
-    def _study(self, context: AttributionContext) -> Study:
+    def _study(self, context: AttributionContext) -> "Study":
+        from auditkit.attribution.study import Study  # imports torch, which a table can do without
+
         return Study(context, self.fitter)
 
     def _table_chapter(self, context: AttributionContext) -> Result:

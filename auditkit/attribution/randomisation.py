@@ -5,37 +5,39 @@ The test is that of Adebayo et al. (2018), "Sanity Checks for Saliency Maps".
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import torch
 
 from auditkit import wording
 from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Floats
-from auditkit.subject.network import Network
+
+if TYPE_CHECKING:
+    from auditkit.subject.network import Network
 
 ROUNDS = 4
 GREATEST_SIMILARITY = 0.8
 _SPARE_ROUNDS = 3
 
 
-def scrambled(network: Network, rng: np.random.Generator) -> Network:
+def scrambled(network: "Network", rng: np.random.Generator) -> "Network":
     """A copy whose weights have random signs: each layer keeps its scale and loses its meaning."""
     twin = copy.copy(network)
     twin.module = copy.deepcopy(network.module)
     for weights in twin.module.parameters():
         if weights.is_floating_point():
             bits = np.unpackbits(np.frombuffer(rng.bytes(weights.numel() // 8 + 1), np.uint8))
-            signs = torch.from_numpy(1 - 2 * bits[: weights.numel()].view(np.int8))
-            weights.data.mul_(signs.view(weights.shape).to(weights.device))
+            signs = 1 - 2 * bits[: weights.numel()].view(np.int8)
+            weights.data.mul_(weights.new_tensor(signs).view(weights.shape))
     return twin
 
 
 def randomisation_checks(
-    network: Network,
+    network: "Network",
     originals: Sequence[Floats],
-    attribute: Callable[[Network, int], Floats],
+    attribute: Callable[["Network", int], Floats],
     rng: np.random.Generator,
 ) -> list[Check]:
     """Repeat each of the `originals`, by its position, under a newly scrambled network."""

@@ -20,6 +20,7 @@ from auditkit.subject.arrays import Floats, Indices
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
 
+LEAST_CASES = 10
 NEGLIGIBLE = 1e-5
 """Relative to a case's largest value. Below it lies the model's rounding, which has no sign."""
 

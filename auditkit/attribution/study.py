@@ -21,7 +21,7 @@ from auditkit.attribution.scores import (
     gaps,
     natural_scorer,
 )
-from auditkit.attribution.solver import AttributionSettings, Fit, Fitter
+from auditkit.attribution.solver import LEAST_CASES, AttributionSettings, Fit, Fitter
 from auditkit.attribution.tables import Masks, reference, sample_rows
 from auditkit.attribution.texts import Words
 from auditkit.engine.context import Context
@@ -30,7 +30,6 @@ from auditkit.subject.arrays import Floats
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
 
-LEAST_CASES = 10
 _OPERATIONS = 4e12
 """For the whole method: about 15 seconds on two cores."""
 _LEAST_COST = _OPERATIONS / 16_000

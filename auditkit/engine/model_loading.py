@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from auditkit.config import Config
 from auditkit.digests import file_digest
 from auditkit.errors import InputError, first_line
@@ -82,6 +80,12 @@ class ModelLoading:
 def _build(factory: Callable[[], object], reference: str, folder: Path, seed: int) -> object:
     sys.path.insert(0, str(folder))  # for what the factory imports when it is called
     try:
+        if "torch" not in sys.modules:  # and a model that does without it need not wait for it
+            value = factory()
+            if "torch" not in sys.modules:
+                return value
+        import torch
+
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             return factory()

@@ -2,12 +2,8 @@
 
 from pathlib import Path
 
-import torch
-
 from auditkit.plugin import Config, InputError, Model, ModelLoader, first_line
 from auditkit_hub.repository import Repository, download
-from auditkit_hub.timm_models import load_timm
-from auditkit_hub.transformers_models import load_transformers
 
 
 class HubLoader(ModelLoader):
@@ -34,6 +30,11 @@ class HubLoader(ModelLoader):
                 f"{repository.name} has no model.safetensors; other weight files can run code, "
                 "so save the model again as safetensors"
             )
+        import torch
+
+        from auditkit_hub.timm_models import load_timm
+        from auditkit_hub.transformers_models import load_transformers
+
         try:
             with torch.random.fork_rng(devices=[]):
                 return (load_timm if is_timm else load_transformers)(repository, config)

@@ -2,17 +2,16 @@
 
 import hashlib
 import random
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch.utils import data as torch_data
 
 from auditkit.plugin import (
     DataLoader,
@@ -40,14 +39,17 @@ class MemoryLoader(DataLoader):
 
     def adopt(self, data: object, spec: DataSpec, split: str) -> Source | None:
         name = f"the {split} data in memory"
-        if isinstance(data, torch_data.DataLoader):
-            data = _dataset_of(data, name)
-        if isinstance(data, torch_data.IterableDataset):
-            raise InputError(f"{name} is an IterableDataset, whose cases have no fixed positions")
-        if isinstance(data, torch_data.TensorDataset):
-            data = data.tensors
-        if isinstance(data, torch_data.Dataset):
-            return _from_items(data, spec, split, name)
+        if torch_data := sys.modules.get("torch.utils.data"):  # or `data` cannot be torch's
+            if isinstance(data, torch_data.DataLoader):
+                data = _dataset_of(data, name)
+            if isinstance(data, torch_data.IterableDataset):
+                raise InputError(
+                    f"{name} is an IterableDataset, whose cases have no fixed positions"
+                )
+            if isinstance(data, torch_data.TensorDataset):
+                data = data.tensors
+            if isinstance(data, torch_data.Dataset):
+                return _from_items(data, spec, split, name)
         if not isinstance(data, tuple | Mapping):
             return None
         inputs, labels = _inputs_and_labels(data, split, name)
@@ -111,7 +113,9 @@ class ItemImages(Images):
         return arrays.to_picture(pixels[0]), label
 
 
-def _dataset_of(loader: "torch_data.DataLoader[Any]", name: str) -> object:
+def _dataset_of(loader: Any, name: str) -> object:
+    from torch.utils import data as torch_data
+
     if isinstance(loader.dataset, torch_data.IterableDataset):
         return loader.dataset
     sampler = getattr(loader.batch_sampler, "sampler", loader.batch_sampler or loader.sampler)
@@ -178,7 +182,7 @@ def _inputs_and_labels(pair: object, split: str, where: str) -> tuple[Any, Any]:
 
 
 def _array(values: Any) -> NDArray[Any]:
-    if isinstance(values, torch.Tensor):
+    if (torch := sys.modules.get("torch")) and isinstance(values, torch.Tensor):
         values = values.float() if values.dtype == torch.bfloat16 else values
         return values.numpy(force=True)  # type: ignore[no-any-return]
     return np.asarray(values)
@@ -192,8 +196,9 @@ def _hash(image: Image.Image) -> bytes:
 def _randomness_kept() -> Iterator[None]:
     """A data set's transforms may draw from any of the global generators."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    torch = sys.modules.get("torch")
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]) if torch else nullcontext():
             yield
     finally:
         random.setstate(python)

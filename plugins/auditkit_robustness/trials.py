@@ -3,14 +3,16 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from auditkit.plugin import Batch, Context, Floats, Indices, Network, Subject, batches
+from auditkit.plugin import Batch, Context, Floats, Indices, Subject, batches
 from auditkit_robustness.change import Change
+
+if TYPE_CHECKING:
+    from auditkit.plugin import Network
 
 _MOST_CASES = {"table": 5000, "image": 1000, "text": 1000}
 _CASES_IN_A_SHARD = {"table": 5000, "image": 32, "text": 256}
@@ -80,6 +82,8 @@ def _predictions(subject: Subject, batch: Batch) -> Floats:
     network = subject.model.network if subject.kind == "image" else None
     if network is None:
         return subject.model.predictions(batch)
+    import torch
+
     with torch.no_grad():
         encoded = network.laid_out(network.encode_view(batch))
         return network.forward(encoded).double().softmax(1).cpu().numpy()
@@ -98,8 +102,10 @@ def _affordable(subject: Subject, probe: Indices, changes: int) -> int:
     return int(np.clip(_OPERATIONS / (changes * operations or 1), _FEWEST_CASES, most))
 
 
-def _operations(network: Network) -> float:
+def _operations(network: "Network") -> float:
     """Roughly, for one case. Slim networks spend their time moving values, not multiplying them."""
+    import torch
+
     total = 0.0
     for name, shape in network.layers.items():
         layer, values = network.layer(name), math.prod(shape)

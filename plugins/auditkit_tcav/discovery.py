@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
 
 from auditkit import stats
 from auditkit.plugin import Dataset, Estimate, Floats, Indices, Inputs, NotApplicable, Task, batches
+from auditkit_tcav.boxes import Box, strongest_box
 from auditkit_tcav.factors import Factors, factorise
-from auditkit_tcav.patches import Box, PatchLayer, open_patch_layer, strongest_box
 from auditkit_tcav.responses import change, choose_classes, sample_classes
 from auditkit_tcav.settings import LEAST_CASES, LEAST_EXAMPLES, TcavContext
+
+if TYPE_CHECKING:
+    from auditkit_tcav.patches import PatchLayer
 
 LEAST_CORRELATION = 0.7
 _PICTURES = 160
@@ -36,7 +40,7 @@ class Pattern:
 
 @dataclass(frozen=True, eq=False)
 class Discovery:
-    layer: PatchLayer
+    layer: "PatchLayer"
     factors: Factors
     patterns: list[Pattern]
     """Those that were found again, the one that does most for a class first."""
@@ -57,8 +61,14 @@ class _Sighted:
     kept: "np.typing.NDArray[np.bool_]"
 
 
+def patch_layer(context: TcavContext) -> "PatchLayer":
+    from auditkit_tcav.patches import open_patch_layer  # imports torch
+
+    return open_patch_layer(context)
+
+
 def discover(context: TcavContext) -> Discovery:
-    layer, test = context.shared(open_patch_layer), context.test
+    layer, test = context.shared(patch_layer), context.test
     counts = np.bincount(test.labels)
     classes = sorted(sorted(choose_classes(context), key=lambda at: -counts[at])[:_CLASSES])
     source, searched, measured = _split(context, classes)
@@ -127,12 +137,12 @@ def _some(patches: Floats, rows: Indices, most: int, seed: int) -> Floats:
     )
 
 
-def _read(layer: PatchLayer, inputs: Inputs, most: int, seed: int, rows: Indices) -> Floats:
+def _read(layer: "PatchLayer", inputs: Inputs, most: int, seed: int, rows: Indices) -> Floats:
     return _some(layer.patches(inputs.take(rows)), rows, most, seed)
 
 
 def _sight(
-    layer: PatchLayer,
+    layer: "PatchLayer",
     factors: Factors,
     test: Dataset,
     task: Task,

@@ -4,9 +4,9 @@ import numpy as np
 
 from auditkit import wording
 from auditkit.plugin import Batch, Example, Explanation, Floats, Gallery, Reason, Shelf
+from auditkit_tcav.boxes import strongest_box
 from auditkit_tcav.concept_exhibits import quoted
 from auditkit_tcav.discovery import Discovery
-from auditkit_tcav.patches import strongest_box
 from auditkit_tcav.reliance import conclude
 from auditkit_tcav.settings import TcavContext
 from auditkit_tcav.study import Study

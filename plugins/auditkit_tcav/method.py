@@ -2,13 +2,12 @@
 
 import json
 
-from auditkit.plugin import Explanation, Method, NotApplicable, Result, Subject, default_layers
+from auditkit.plugin import Explanation, Method, NotApplicable, Result, Subject
 from auditkit_tcav.concept_report import report_concepts
-from auditkit_tcav.discovery import discover
+from auditkit_tcav.discovery import discover, patch_layer
 from auditkit_tcav.discovery_report import report_discovery
 from auditkit_tcav.examples import gather_pool
 from auditkit_tcav.explaining import explain_case
-from auditkit_tcav.patches import open_patch_layer
 from auditkit_tcav.probes import open_probe
 from auditkit_tcav.responses import choose_classes
 from auditkit_tcav.settings import TcavContext, TcavSettings
@@ -57,8 +56,11 @@ class Tcav(Method[TcavSettings]):
         if subject.kind == "table":
             lines[1:] = ['concepts = { my_concept = { column = "age", max = 25 } }']
         lines.append('forbidden = ["my_concept"]')
-        if network is not None and (layers := default_layers(network)):
-            lines.append(f"layers = {json.dumps(layers)}")
+        if network is not None:
+            from auditkit.plugin import default_layers
+
+            if layers := default_layers(network):
+                lines.append(f"layers = {json.dumps(layers)}")
         return "\n".join(lines)
 
     def validate(self, context: TcavContext) -> None:
@@ -70,7 +72,7 @@ class Tcav(Method[TcavSettings]):
         if settings.concepts or settings.layers:
             context.shared(open_probe)
         if settings.discovery_layer:
-            context.shared(open_patch_layer)
+            context.shared(patch_layer)
         choose_classes(context)
 
     def unexamined(self, context: TcavContext) -> list[str]:

@@ -9,14 +9,11 @@ from torch import Tensor
 
 from auditkit.plugin import Batch, Floats, InputError, Network, NotApplicable, default_layers
 from auditkit_tcav.factors import Factors
-from auditkit_tcav.probes import to_numpy
+from auditkit_tcav.network_probe import to_numpy
 from auditkit_tcav.resuming import Recording, Shortcuts, find_shortcuts
 from auditkit_tcav.settings import TcavContext
 
-Box = tuple[float, float, float, float]
-
 _SMALLEST_GRID = 4
-_SMALLEST_BOX = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,22 +86,6 @@ def open_patch_layer(context: TcavContext) -> PatchLayer:
     name = named or grids[-1]
     sample = network.encode(context.test.inputs.take(np.arange(1)))
     return PatchLayer(network, name, find_shortcuts(network, [name], sample))
-
-
-def strongest_box(strengths: Floats) -> Box:
-    """Around the peak of one pattern's ``[rows, columns]`` in one picture."""
-    (top, bottom), (left, right) = (
-        _span(int(at), size)
-        for at, size in zip(
-            np.unravel_index(strengths.argmax(), strengths.shape), strengths.shape, strict=True
-        )
-    )
-    return left, top, right, bottom
-
-
-def _span(cell: int, cells: int) -> tuple[float, float]:
-    centre, reach = (cell + 0.5) / cells, max(1 / cells, _SMALLEST_BOX / 2)
-    return max(centre - reach, 0), min(centre + reach, 1)
 
 
 def _is_channels_last(shape: tuple[int, ...]) -> bool:

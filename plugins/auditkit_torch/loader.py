@@ -1,30 +1,9 @@
-"""Builds the user's module and fills in its weights."""
+"""Recognises torch modules, without importing torch for any other model."""
 
-import copy
-import hashlib
+import sys
 from pathlib import Path
-from typing import cast
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_model
-from torch import nn
-
-from auditkit.plugin import (
-    Config,
-    InputError,
-    Loaded,
-    Model,
-    ModelIdentity,
-    ModelLoader,
-    code_digests,
-    combined_digest,
-    existing,
-    first_line,
-    listing,
-    load_function,
-)
-from auditkit_torch.network import FactoryNetwork
+from auditkit.plugin import Config, Loaded, Model, ModelLoader
 
 
 class TorchLoader(ModelLoader):
@@ -35,64 +14,20 @@ class TorchLoader(ModelLoader):
         """A weights file does not say what its network is, so modules come from factories."""
 
     def adopt_loaded(self, loaded: Loaded, config: Config, folder: Path) -> Model | None:
-        spec, module = config.model, loaded.value
-        if loaded.build is None or not isinstance(module, nn.Module):
+        if loaded.build is None or not _is_module(loaded.value):
             return super().adopt_loaded(loaded, config, folder)
-        if spec.weights:
-            _fill(module, existing(folder, spec.weights, "model.weights"))
-        elif _state_digest(cast(nn.Module, loaded.build(1))) != _state_digest(module):
-            raise InputError(
-                f"{spec.factory} builds a network with random weights; name its trained ones in "
-                "[model] weights"
-            )
-        return _wrap(module, config, folder, dict(loaded.files), list(loaded.weights))
+        from auditkit_torch.modules import from_factory
+
+        return from_factory(loaded, config, folder)
 
     def adopt(self, model: object, config: Config, folder: Path) -> Model | None:
-        if not isinstance(model, nn.Module):
+        if not _is_module(model):
             return None
-        return _wrap(copy.deepcopy(model), config, folder, {}, [])
+        from auditkit_torch.modules import from_memory
+
+        return from_memory(model, config, folder)
 
 
-def _fill(module: nn.Module, weights: Path) -> None:
-    try:
-        missing, unexpected = load_model(module, weights, strict=False)
-    except (SafetensorError, OSError) as error:
-        raise InputError(
-            f"{weights.name} is not a safetensors file ({first_line(error)}); "
-            "save the weights with safetensors.torch.save_model"
-        ) from error
-    except RuntimeError as error:
-        cause = str(error).splitlines()[-1].strip()
-        raise InputError(f"{weights.name} does not fit the factory's module: {cause}") from error
-    if missing or unexpected:
-        faults = [f"it lacks {listing(sorted(missing), 3)}"] if missing else []
-        faults += [f"the module has no {listing(sorted(unexpected), 3)}"] if unexpected else []
-        raise InputError(f"{weights.name} does not fit the factory's module: {'; '.join(faults)}")
-
-
-def _state_digest(module: nn.Module) -> str:
-    digest = hashlib.sha256(repr(module).encode() if " at 0x" not in repr(module) else b"")
-    for name, tensor in module.state_dict().items():
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _wrap(
-    module: nn.Module, config: Config, folder: Path, files: dict[str, str], weights: list[str]
-) -> Model:
-    spec = config.model
-    encoder = None
-    if spec.encode:
-        encoder, code = load_function(folder, spec.encode, "model.encode")
-        files = files | code_digests(code)
-    size = sum(parameter.numel() for parameter in module.parameters())
-    identity = ModelIdentity(
-        description=f"torch {type(module).__name__}, {size:,} parameters",
-        digest=combined_digest(
-            sorted(files.values()), _state_digest(module), spec.encode, spec.outputs
-        ),
-        files=files,
-        weights=weights,
-    )
-    return FactoryNetwork(module, encoder, identity, config)
+def _is_module(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
