@@ -20,9 +20,11 @@ endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
 
 # NO_EXTRAS turns off link-time optimisation, which could mix the instruction sets.
 pybind11_add_module(_cpu NO_EXTRAS csrc/bindings.cpp)
+target_link_libraries(_cpu PRIVATE Threads::Threads)
 install(TARGETS _cpu LIBRARY DESTINATION auditkit/kernels)
 
 function(add_backend name source)

@@ -97,15 +97,16 @@ Rbf<T> make_rbf(const Array<T>& points, const Array<T>& others, double gamma) {
   return {points.data(), others.data(), points.shape(0), others.shape(0), points.shape(1), gamma};
 }
 
-// A back end, and the address of the GOMP_parallel that lends it threads.
+// The address of the GOMP_parallel that lends threads, or 0, and their number.
+using Threads = std::pair<std::uintptr_t, int>;
+
 struct Runner {
   const Backend* backend;
-  std::uintptr_t launch;
 
   template <class Kernel, class... Arguments>
-  auto run(Kernel kernel, int threads, const Arguments&... arguments) const {
+  auto run(Kernel kernel, Threads threads, const Arguments&... arguments) const {
     const py::gil_scoped_release released;
-    return kernel(Team{reinterpret_cast<decltype(Team::launch)>(launch), launch ? threads : 1},
+    return kernel(Team{reinterpret_cast<decltype(Team::launch)>(threads.first), threads.second},
                   arguments...);
   }
 };
@@ -118,7 +119,7 @@ void bind_kernels(py::class_<Runner>& runner) {
 
   runner.def(
       "min_distances",
-      [](const Runner& self, int threads, In patches, In prototypes) {
+      [](const Runner& self, Threads threads, In patches, In prototypes) {
         const Search<T> search = make_search(patches, prototypes);
         Array<T> distances(Shape{search.images, search.prototype_count});
         Array<Index> winners(Shape{search.images, search.prototype_count});
@@ -130,7 +131,7 @@ void bind_kernels(py::class_<Runner>& runner) {
 
   runner.def(
       "min_distances_backward",
-      [](const Runner& self, int threads, In patches, In prototypes, const Array<Index>& winners,
+      [](const Runner& self, Threads threads, In patches, In prototypes, const Array<Index>& winners,
          In upstream, bool for_patches, bool for_prototypes) {
         const Search<T> search = make_search(patches, prototypes);
         require_shape(winners, {search.images, search.prototype_count});
@@ -152,7 +153,7 @@ void bind_kernels(py::class_<Runner>& runner) {
 
   runner.def(
       "rbf_sums",
-      [](const Runner& self, int threads, In points, In others, double gamma,
+      [](const Runner& self, Threads threads, In points, In others, double gamma,
          const Optional& weights) {
         const Rbf<T> rbf = make_rbf(points, others, gamma);
         Array<T> sums(Shape{rbf.count});
@@ -164,7 +165,7 @@ void bind_kernels(py::class_<Runner>& runner) {
 
   runner.def(
       "rbf_columns",
-      [](const Runner& self, int threads, In points, In others, double gamma) {
+      [](const Runner& self, Threads threads, In points, In others, double gamma) {
         const Rbf<T> rbf = make_rbf(points, others, gamma);
         Array<T> columns(Shape{rbf.other_count, rbf.count});
         self.run((self.backend->*Table).rbf_columns, threads, rbf, columns.mutable_data());
@@ -174,7 +175,7 @@ void bind_kernels(py::class_<Runner>& runner) {
 
   runner.def(
       "head_hvp",
-      [](const Runner& self, int threads, In features, In probabilities, In vectors,
+      [](const Runner& self, Threads threads, In features, In probabilities, In vectors,
          const Optional& weights, bool bias, double damping) {
         const Head<T> head{features.data(),
                            probabilities.data(),
@@ -198,7 +199,7 @@ void bind_kernels(py::class_<Runner>& runner) {
 
   runner.def(
       "mlp_hvp",
-      [](const Runner& self, int threads, In probabilities, Index vector_count,
+      [](const Runner& self, Threads threads, In probabilities, Index vector_count,
          const std::vector<LayerArrays<T>>& given) {
         Mlp<T> mlp{nullptr, probabilities.data(), Index(given.size()), probabilities.shape(0),
                    vector_count};
@@ -225,9 +226,9 @@ PYBIND11_MODULE(_cpu, module) {
   bind_kernels<float, &Backend::float32>(runner);
   bind_kernels<double, &Backend::float64>(runner);
 
-  module.def("runners", [](std::uintptr_t launch) {
+  module.def("runners", [] {
     std::vector<Runner> runners;
-    for (const Backend* backend : runnable_backends()) runners.push_back({backend, launch});
+    for (const Backend* backend : runnable_backends()) runners.push_back({backend});
     return runners;
   });
 }

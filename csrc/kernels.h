@@ -8,6 +8,8 @@ namespace auditkit {
 using Index = std::int64_t;
 
 // Threads borrowed from the OpenMP runtime that torch has loaded, through its GOMP_parallel.
+// Without `launch` they are started for one call and end with it, so no pool stands beside
+// another library's, and none is lost in a fork.
 struct Team {
   void (*launch)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
   int threads;

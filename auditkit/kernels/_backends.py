@@ -1,31 +1,28 @@
 """Which implementation of the kernels runs, and the way to the compiled ones."""
 
-import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from auditkit.kernels import _cpu, _gpus
-from auditkit.kernels._cuda import CudaKernels
+from auditkit.kernels import _cpu
+from auditkit.kernels._arrays import as_array, as_tensor, call_as
+from auditkit.kernels._threads import team
 
+if TYPE_CHECKING:
+    import torch
 
-def _torch_thread_launcher() -> int:
-    """Find the OpenMP runtime that torch uses: linking one could bring a second pool of threads."""
-    if not torch.backends.openmp.is_available():
-        return 0
-    launch = ctypes.CDLL(torch._C.__file__).GOMP_parallel
-    return ctypes.cast(launch, ctypes.c_void_p).value or 0
-
+    from auditkit.kernels._cuda import CudaKernels
+    from auditkit.kernels._gpus import Gpu
 
 _TWIN = "torch"
-_RUNNERS = {runner.name: runner for runner in _cpu.runners(_torch_thread_launcher())}
+_RUNNERS = {runner.name: runner for runner in _cpu.runners()}
 _FASTEST = next(iter(_RUNNERS))
 _chosen = ContextVar("backend", default=_FASTEST)
-_destination: ContextVar[torch.device | None] = ContextVar("device", default=None)
+_destination = ContextVar("device", default="cpu")
 
 
 def available_backends() -> list[str]:
@@ -33,28 +30,28 @@ def available_backends() -> list[str]:
     return [*_RUNNERS, _TWIN]
 
 
-def backend(device: torch.device | str = "cpu") -> str:
+def backend(device: "torch.device | str" = "cpu") -> str:
     """Name the back ends that serve work on a device, such as "cpu-avx512" or "cuda + cpu-avx2".
 
     For a GPU, every CUDA kernel is first compared with its twin. Those that fail are named.
     """
-    device, chosen = torch.device(device), _chosen.get()
-    if device.type == "cpu" or chosen == _TWIN:
+    kind, chosen = _kind(str(device)), _chosen.get()
+    if kind == "cpu" or chosen == _TWIN:
         return chosen
-    if (gpu := _gpu(device)) is None:
-        return f"{chosen} + {_TWIN} (no {device.type} kernels are installed)"
+    if (gpu := _gpu(str(device))) is None:
+        return f"{chosen} + {_TWIN} (no {kind} kernels are installed)"
     passed, failed = gpu.try_all()
     name = f"cuda + {chosen}" if passed else chosen
     return f"{name} + {_TWIN} (CUDA failed its check for {', '.join(failed)})" if failed else name
 
 
 @contextmanager
-def on_device(device: torch.device | str) -> Iterator[None]:
-    """Inside the block, on this thread, send calls on CPU tensors to this GPU's CUDA kernels.
+def on_device(device: "torch.device | str") -> Iterator[None]:
+    """Inside the block, on this thread, send calls on CPU data to this GPU's CUDA kernels.
 
     Results come back to the CPU. Calls for which the device has no kernel stay where they are.
     """
-    token = _destination.set(torch.device(device))
+    token = _destination.set(str(device))
     try:
         yield
     finally:
@@ -73,25 +70,55 @@ def use_backend(name: str) -> Iterator[None]:
         _chosen.reset(token)
 
 
-def runner_for(tensor: Tensor) -> _cpu.Runner | None:
-    """Give the compiled kernels for this tensor, or None if it goes to the twin."""
-    return _RUNNERS.get(_chosen.get()) if tensor.is_cpu else None
+def run(kernel: str, *arguments: Any, has_cuda: bool = True) -> Any:
+    """Run a kernel on the back end that serves its first argument."""
+    cuda = cuda_for(kernel, arguments[0]) if has_cuda else None
+    if cuda is None and (runner := runner_for(arguments[0])):
+        return compiled(getattr(runner, kernel), *arguments)
+    return in_torch(kernel, cuda, *arguments)
 
 
-def cuda_for(kernel: str, tensor: Tensor) -> CudaKernels | None:
+def compiled(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    return call_as(as_array, partial(kernel, team()), *arguments)
+
+
+def in_torch(kernel: str, cuda: "CudaKernels | None", *arguments: Any) -> Any:
+    """Run the CUDA kernel, or without one the twin."""
+    import torch
+
+    from auditkit.kernels import _twins
+
+    with torch.no_grad():
+        return call_as(as_tensor, getattr(cuda or _twins, kernel), *arguments)
+
+
+def runner_for(values: Any) -> _cpu.Runner | None:
+    """Give the compiled kernels for an array or a tensor, or None if it goes to the twin."""
+    return _RUNNERS.get(_chosen.get()) if _on_cpu(values) else None
+
+
+def cuda_for(kernel: str, values: Any) -> "CudaKernels | None":
     """Give the CUDA kernels if this call is bound for a GPU on which `kernel` is right."""
-    device = _destination.get() if tensor.is_cpu else tensor.device
-    if device is None or _chosen.get() == _TWIN or (gpu := _gpu(device)) is None:
+    device = _destination.get() if _on_cpu(values) else str(values.device)
+    if _chosen.get() == _TWIN or (gpu := _gpu(device)) is None:
         return None
-    return None if gpu.fault(kernel, tensor.dtype) else gpu.kernels
+    return None if gpu.fault(kernel, as_tensor(values[:0]).dtype) else gpu.kernels
 
 
-def _gpu(device: torch.device) -> _gpus.Gpu | None:
-    if device.type != "cuda":
+def _on_cpu(values: Any) -> bool:
+    return isinstance(values, np.ndarray) or values.is_cpu
+
+
+def _kind(device: str) -> str:
+    return device.partition(":")[0]
+
+
+def _gpu(device: str) -> "Gpu | None":
+    if _kind(device) != "cuda":
         return None
-    return _gpus.open_gpu(torch.cuda.current_device() if device.index is None else device.index)
+    import torch
 
+    from auditkit.kernels import _gpus
 
-def as_array(tensor: Tensor | None) -> Any:
-    """Share a tensor's memory with the extension, copying only if it is not contiguous."""
-    return None if tensor is None else tensor.contiguous().numpy(force=True)
+    index = torch.device(device).index
+    return _gpus.open_gpu(torch.cuda.current_device() if index is None else index)

@@ -3,16 +3,17 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Threads = tuple[int, int]
 
 class Runner:
     @property
     def name(self) -> str: ...
     def min_distances(
-        self, threads: int, patches: Array, prototypes: Array
+        self, threads: Threads, patches: Array, prototypes: Array
     ) -> tuple[Array, Array]: ...
     def min_distances_backward(
         self,
-        threads: int,
+        threads: Threads,
         patches: Array,
         prototypes: Array,
         winners: Array,
@@ -21,12 +22,14 @@ class Runner:
         for_prototypes: bool,
     ) -> tuple[Array | None, Array | None]: ...
     def rbf_sums(
-        self, threads: int, points: Array, others: Array, gamma: float, weights: Array | None
+        self, threads: Threads, points: Array, others: Array, gamma: float, weights: Array | None
     ) -> Array: ...
-    def rbf_columns(self, threads: int, points: Array, others: Array, gamma: float) -> Array: ...
+    def rbf_columns(
+        self, threads: Threads, points: Array, others: Array, gamma: float
+    ) -> Array: ...
     def head_hvp(
         self,
-        threads: int,
+        threads: Threads,
         features: Array,
         probabilities: Array,
         vectors: Array,
@@ -36,10 +39,10 @@ class Runner:
     ) -> tuple[Array, float]: ...
     def mlp_hvp(
         self,
-        threads: int,
+        threads: Threads,
         probabilities: Array,
         vector_count: int,
         layers: list[tuple[int, int, list[Array | None]]],
     ) -> None: ...
 
-def runners(launch: int, /) -> list[Runner]: ...
+def runners() -> list[Runner]: ...

@@ -1,26 +1,22 @@
 """Hessian-vector products for a linear head."""
 
-import torch
-from torch import Tensor
-
-from auditkit.kernels import _twins
-from auditkit.kernels._backends import as_array, cuda_for, runner_for
+from auditkit.kernels._arrays import Values
+from auditkit.kernels._backends import compiled, cuda_for, in_torch, runner_for
 from auditkit.kernels._checks import check_tensors
 
 # Wide enough for a softmax taken in half precision.
 _SUM_TOLERANCE = 0.01
 
 
-@torch.no_grad()
 def head_hvp(
-    features: Tensor,
-    probabilities: Tensor,
-    vectors: Tensor,
+    features: Values,
+    probabilities: Values,
+    vectors: Values,
     *,
-    weights: Tensor | None = None,
+    weights: Values | None = None,
     bias: bool = False,
     damping: float = 0.0,
-) -> Tensor:
+) -> Values:
     """Multiply vectors by the Hessian of a linear head's mean cross-entropy.
 
     Takes `features[n, d]`, the head's `probabilities[n, k]` and `vectors[m, k, d]`, each laid out
@@ -45,22 +41,15 @@ def head_hvp(
             f"vectors must have {width + bias} columns for {width} features "
             f"{'and a' if bias else 'and no'} bias, not {vectors.shape[2]}"
         )
+    arguments = features, probabilities, vectors, weights, bias, damping
+    products: Values
     if (cuda := cuda_for("head_hvp", features)) or (runner := runner_for(features)) is None:
-        multiply = cuda.head_hvp if cuda else _twins.head_hvp
-        products = multiply(features, probabilities, vectors, weights, bias, damping)
+        products = in_torch("head_hvp", cuda, *arguments)
         softmax = probabilities.shape[1] > 1
-        unbalanced = softmax and bool(((probabilities.sum(1) - 1).abs() > _SUM_TOLERANCE).any())
+        unbalanced = softmax and bool((abs(probabilities.sum(1) - 1) > _SUM_TOLERANCE).any())
     else:
-        array, imbalance = runner.head_hvp(
-            torch.get_num_threads(),
-            as_array(features),
-            as_array(probabilities),
-            as_array(vectors),
-            as_array(weights),
-            bias,
-            damping,
-        )
-        products, unbalanced = torch.from_numpy(array), imbalance > _SUM_TOLERANCE
+        products, imbalance = compiled(runner.head_hvp, *arguments)
+        unbalanced = imbalance > _SUM_TOLERANCE
     if unbalanced:
         raise ValueError("each row of probabilities must sum to 1")
     return products

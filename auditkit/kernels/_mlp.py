@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from auditkit.kernels import _cpu
-from auditkit.kernels._backends import as_array
+from auditkit.kernels._arrays import as_array
+from auditkit.kernels._threads import team
 
 _STRAIGHT = {"Relu", "LeakyRelu", "Hardtanh", "Clone"}
 _CURVED = {"Tanh", "Sigmoid", "Gelu", "Silu", "Softplus", "Elu"}
@@ -99,8 +100,7 @@ def multiply(
         if gradients is not None and layer.weights is not None:
             gradients = gradients @ layer.weights
         fan_out = fan_in
-    threads = torch.get_num_threads()
-    runner.mlp_hvp(threads, as_array(probabilities), len(vectors[0]), described[::-1])
+    runner.mlp_hvp(team(), as_array(probabilities), len(vectors[0]), described[::-1])
     return products
 
 

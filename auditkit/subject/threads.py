@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import torch
+from auditkit.kernels import thread_count
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -13,8 +13,8 @@ _MOST_ITEMS_IN_A_RUN = 32
 
 
 def on_all_cores(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
-    """Map in order, on as many threads as torch may use. The earliest item's error is raised."""
-    threads = min(torch.get_num_threads(), len(items))
+    """Map in order, on as many threads as the kernels use. The earliest item's error is raised."""
+    threads = min(thread_count(), len(items))
     if threads <= 1:
         return [function(item) for item in items]
     size = min(-(-len(items) // (2 * threads)), _MOST_ITEMS_IN_A_RUN)

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <atomic>
 #include <new>
+#include <system_error>
 #include <thread>
+#include <vector>
 
 #include "simd.h"
 
@@ -42,6 +44,17 @@ class Buffer {
   T* data_;
 };
 
+inline void run_on_new_threads(void (*work)(void*), void* data, Index threads) {
+  std::vector<std::thread> helpers;
+  helpers.reserve(threads - 1);
+  try {
+    while (Index(helpers.size()) < threads - 1) helpers.emplace_back(work, data);
+  } catch (const std::system_error&) {  // At the system's limit, those that started take every task.
+  }
+  work(data);
+  for (std::thread& helper : helpers) helper.join();
+}
+
 // Numbered tasks, handed out in order to whichever thread is free.
 class Tasks {
  public:
@@ -61,8 +74,9 @@ class Tasks {
   // for waking others. A worker must allocate before it takes a task.
   template <class Worker>
   void run(const Team& team, double operations, Worker worker) {
-    const Index threads = std::min<Index>(team.threads, count_);
-    if (threads < 2 || operations < 3e4) return worker();
+    const double worthwhile = operations / (team.launch ? kToWakeAThread : kToStartAThread);
+    const Index threads = std::min<double>({double(team.threads), double(count_), worthwhile});
+    if (threads < 2) return worker();
     std::atomic<bool> out_of_memory{false};
     auto guarded = [&] {
       try {
@@ -71,13 +85,18 @@ class Tasks {
         out_of_memory = true;
       }
     };
+    const auto call = [](void* work) { (*static_cast<decltype(guarded)*>(work))(); };
     // Asking for fewer threads than torch does would make libgomp end some and start them again.
-    team.launch([](void* work) { (*static_cast<decltype(guarded)*>(work))(); }, &guarded,
-                team.threads, 0);
+    if (team.launch)
+      team.launch(call, &guarded, team.threads, 0);
+    else
+      run_on_new_threads(call, &guarded, threads);
     if (out_of_memory) throw std::bad_alloc();
   }
 
  private:
+  static constexpr double kToWakeAThread = 1.5e4, kToStartAThread = 2e5;
+
   const Index count_;
   std::atomic<Index> next_{0}, committed_{0};
 };

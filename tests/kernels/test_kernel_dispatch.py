@@ -108,7 +108,7 @@ def test_other_devices_go_to_the_twin(compiled_backends_run):
         (lambda: min_distances(ones(1, 0, 3), ones(2, 3)), ValueError, "at least one patch"),
         (lambda: min_distances(ones(1, 4, 3), ones(2, 3).double()), TypeError, "float64"),
         (lambda: min_distances(ones(1, 4, 3).half(), ones(2, 3).half()), TypeError, "float16"),
-        (lambda: rbf_sums(ones(4, 3).numpy(), ones(2, 3), 1), TypeError, "not ndarray"),
+        (lambda: rbf_sums(ones(4, 3).numpy(), ones(2, 3), 1), TypeError, "is numpy's"),
         (lambda: rbf_sums(ones(4, 3), None, 1), TypeError, "others must be a torch tensor"),
         (lambda: rbf_sums(ones(4, 3), ones(2, 3), 1, ones(4)), ValueError, "weights"),
         (lambda: rbf_sums(ones(4, 3), ones(2, 3), -1), ValueError, "gamma"),
