@@ -56,10 +56,11 @@ def run(
     cluster: Cluster = None,
 ) -> None:
     """Audit a model and write a signed dossier. Exits 0 on pass, 1 on fail, 3 if inconclusive."""
-    _refuse_early(audit_file, out)
-    earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
-    signer, certificate = author_key(key)
-    with in_background(partial(_record, audit_file, earlier, cache, cluster)) as records:
+    with in_background() as start:
+        _refuse_early(audit_file, out)
+        earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
+        signer, certificate = author_key(key)
+        records = start(partial(_record, audit_file, earlier, cache, cluster))
         from auditkit.press import Press
 
         press = Press(audit_file, signer, timestamp_url)
@@ -82,20 +83,21 @@ def check(
     cluster: Cluster = None,
 ) -> None:
     """The same as run, without the documents and the signature: the gate for a scheduled job."""
-    from auditkit.evidence.store import to_json
-    from auditkit.policy import reports
-    from auditkit.staging import check_report_file, write_dossier
+    with in_background() as start:
+        from auditkit.evidence.store import to_json
+        from auditkit.policy import reports
+        from auditkit.staging import check_report_file, write_dossier
 
-    for path, kind in [(junit, "junit"), (json, "json"), (markdown, "markdown")]:
-        if path is not None:
-            check_report_file(path, reports.MARKS[kind], out)
-    # Whatever happens next, last night's reports must not be taken for tonight's.
-    _write(junit, reports.junit_without_verdict())
-    _write(json, b'{"verdict": null}\n')
-    _write(markdown, reports.MARKDOWN_WITHOUT_VERDICT)
-    _refuse_early(audit_file, out)
-    earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
-    with in_background(partial(_record, audit_file, earlier, cache, cluster)) as records:
+        for path, kind in [(junit, "junit"), (json, "json"), (markdown, "markdown")]:
+            if path is not None:
+                check_report_file(path, reports.MARKS[kind], out)
+        # Whatever happens next, last night's reports must not be taken for tonight's.
+        _write(junit, reports.junit_without_verdict())
+        _write(json, b'{"verdict": null}\n')
+        _write(markdown, reports.MARKDOWN_WITHOUT_VERDICT)
+        _refuse_early(audit_file, out)
+        earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
+        records = start(partial(_record, audit_file, earlier, cache, cluster))
         dossier = write_dossier(records(), out)
     _write(junit, reports.junit(dossier))
     _write(json, to_json(dossier.judgement))
@@ -173,7 +175,7 @@ def _record(
 
 
 def _refuse_early(audit_file: Path, out: Path) -> None:
-    """The commonest mistakes, before the seconds that it takes to import torch."""
+    """The commonest mistakes, without waiting for the engine to load."""
     from auditkit.config import read_config
     from auditkit.staging import check_destination
 

@@ -1,7 +1,7 @@
 """Do the audit in a child process.
 
-The parent meanwhile loads what rendering needs, on another core. And whatever the user's code or a
-plugin does there, even ``os._exit(0)``, only the parent chooses the exit code.
+Each side imports its own libraries, on a core of its own. And whatever the user's code or a plugin
+does there, even ``os._exit(0)``, only the parent chooses the exit code.
 """
 
 import multiprocessing
@@ -11,32 +11,46 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from auditkit.errors import InputError
 
-Value = TypeVar("Value")
+Work = Callable[[], dict[str, bytes]]
+"""Gives the files of a dossier."""
+
 _SECONDS_TO_STOP = 3
 
 
 @contextmanager
-def in_background(work: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
-    """Start `work`, and yield a function that waits for its value."""
-    if "torch" in sys.modules:  # its thread pools do not survive a fork
-        yield work
+def in_background() -> Iterator[Callable[[Work], Work]]:
+    """Yield a function that starts the work, and returns one that waits for its value.
+
+    Enter before any slow import: until it is given work, the child imports the engine.
+    """
+    if "numpy" in sys.modules:  # a library may have a thread pool, which would not survive a fork
+        yield lambda work: work
         return
     forking = multiprocessing.get_context("fork")
-    receiver, sender = forking.Pipe(duplex=False)
-    child = forking.Process(target=_serve, args=(work, sender))
+    ours, theirs = forking.Pipe()
+    child = forking.Process(target=_serve, args=(theirs,))
     child.start()
-    sender.close()
+    theirs.close()
+    stop = child.kill
 
-    def wait() -> Value:
+    def start(work: Work) -> Work:
+        nonlocal stop
+        stop = child.terminate  # from here on it may have something to clear away
+        with suppress(ConnectionError):  # `wait` says how it ended
+            ours.send(work)
+        return wait
+
+    def wait() -> dict[str, bytes]:
         try:
-            value: Value | Exception = receiver.recv()
-        except EOFError:
+            value: dict[str, bytes] | Exception = ours.recv()
+        except (EOFError, ConnectionError):
             child.join()
             raise ChildProcessError(
                 f"the audit's process ended with status {child.exitcode}"
@@ -46,19 +60,20 @@ def in_background(work: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
         return value
 
     try:
-        yield wait
+        yield start
     except BaseException:
-        child.terminate()
+        stop()
         raise
     finally:
         child.join(_SECONDS_TO_STOP)
         child.kill()
 
 
-def _serve(work: Callable[[], object], sender: "Connection[Any, Any]") -> None:
+def _serve(parent: "Connection[Any, Any]") -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        value = work()
+        import_module("auditkit.recording")
+        value = parent.recv()()
     except InputError as error:
         value = InputError(str(error))
     except KeyboardInterrupt:
@@ -67,7 +82,7 @@ def _serve(work: Callable[[], object], sender: "Connection[Any, Any]") -> None:
         traceback.print_exc()
         value = ChildProcessError(f"the audit stopped with {type(error).__name__}")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # nothing is left to unwind
-    sender.send(value)
+    parent.send(value)
 
 
 def _end_with_parent() -> None:

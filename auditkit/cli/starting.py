@@ -25,11 +25,12 @@ def demo(
     out: Out, kind: Annotated[Demo, typer.Argument()] = Demo.tabular, key: KeyFile = None
 ) -> None:
     """Train a small model on bundled real data, offline, and audit it."""
-    from auditkit.staging import check_destination
+    with in_background() as start:
+        from auditkit.staging import check_destination
 
-    check_destination(out)
-    signer, certificate = author_key(key)
-    with in_background(partial(_train_and_record, kind)) as records:
+        check_destination(out)
+        signer, certificate = author_key(key)
+        records = start(partial(_train_and_record, kind))
         from auditkit.press import Press
 
         press = Press({"system": {"name": "Demo"}}, signer)
