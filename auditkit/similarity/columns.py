@@ -9,8 +9,6 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from auditkit.subject.arrays import Floats, Indices
 from auditkit.subject.data import Dataset, Rows
@@ -41,8 +39,8 @@ class ColumnSpace:
             is_number = not unordered and all(c.dtype.kind in "iufmM" for c in cells.values())
             self.columns[name] = Numbers(cells) if is_number else Categories(cells)
 
-    def points(self, data: Dataset, rows: Indices) -> Tensor:
-        return torch.from_numpy(place(list(self.columns.values()), data.split, rows))
+    def points(self, data: Dataset, rows: Indices) -> Floats:
+        return place(list(self.columns.values()), data.split, rows)
 
 
 def place(columns: "Sequence[Numbers | Categories]", split: str, rows: Indices) -> Floats:

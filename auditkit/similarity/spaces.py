@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import numpy as np
-import torch
 from scipy import sparse
-from torch import Tensor
 
 from auditkit.engine.context import Context
 from auditkit.errors import NotApplicable
 from auditkit.similarity.columns import ColumnSpace
-from auditkit.subject.arrays import Indices, Matrix
+from auditkit.subject.arrays import Floats, Indices, Matrix
 from auditkit.subject.data import Dataset
 
 SpaceName = Literal["auto", "columns", "embedding"]
@@ -24,7 +22,7 @@ class Space(Protocol):
     description: str
     """Completes "Cases are compared by …"."""
 
-    def points(self, data: Dataset, rows: Indices) -> Tensor:
+    def points(self, data: Dataset, rows: Indices) -> Floats:
         """``[rows, width]`` in float32. Equal inputs give equal points."""
 
 
@@ -41,16 +39,16 @@ class EmbeddingSpace:
             self._sketch = _sketch(width)
             self.description += f", projected at random from {width:,} to {_SKETCH_WIDTH:,} numbers"
 
-    def points(self, data: Dataset, rows: Indices) -> Tensor:
+    def points(self, data: Dataset, rows: Indices) -> Floats:
         chosen = self._embeddings[data.split][rows]
         if self._sketch is not None:
             chosen = chosen @ self._sketch
         chosen = chosen.astype(np.float32, copy=False)
-        points = chosen.toarray() if sparse.issparse(chosen) else chosen
+        points: Floats = chosen.toarray() if sparse.issparse(chosen) else chosen
         if self._of_words:
             # At the origin, a text with no known word would be nearer to most texts than any other.
             points[~points.any(axis=1)] = -(points.shape[1] ** -0.5)
-        return torch.from_numpy(points)
+        return points
 
 
 def choose_space(

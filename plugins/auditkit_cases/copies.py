@@ -68,7 +68,7 @@ def picture_digests(
     for shard in batches(len(data), _SHARD):
         points = space.points(data, shard)
         distances = kernels.min_distances(wanted, points)[0][0]
-        close.append(shard[(distances <= _ROUNDING * points.square().sum(1)).numpy()])
+        close.append(shard[distances <= _ROUNDING * np.square(points).sum(axis=1)])
     return {
         int(row): pixel_digest(picture)
         for few in batches(np.concatenate(close), _PICTURES_AT_ONCE)

@@ -78,10 +78,10 @@ class EmbeddingView(PointView):
         self._space, self.description = space, space.description
         # Far from the origin, the product in `scores` would lose the differences to rounding.
         rows = np.linspace(0, len(base) - 1, _CASES_FOR_A_CENTRE).astype(int)
-        self._centre = np.median(space.points(base, rows).numpy(), axis=0)
+        self._centre = np.median(space.points(base, rows), axis=0)
 
     def features(self, data: Dataset, rows: Indices) -> Features:
-        features: Features = self._space.points(data, rows).numpy() - self._centre
+        features: Features = self._space.points(data, rows) - self._centre
         return features
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from auditkit import stats
@@ -136,12 +135,13 @@ def _originals(train: Floats, kind: str, queries: Floats) -> Indices:
         forms.append(queries.reshape(-1, _SIDE, _SIDE)[:, :, ::-1].reshape(len(queries), -1))
     found = np.full(len(queries), -1)
     for form in reversed(forms):
-        likeness = torch.from_numpy(form.copy()) @ torch.from_numpy(train).T
-        near = (likeness.amax(dim=1) >= 1 - _FARTHEST[kind] ** 2 / 2).numpy()
-        best, which = likeness[near].topk(min(_NEIGHBOUR, len(train)))
-        distance = (2 - 2 * best).clamp(min=0).sqrt().numpy()
-        alone = distance[:, 0] <= _STANDS_OUT[kind] * distance[:, -1]
-        found[np.flatnonzero(near)[alone]] = which[:, 0].numpy()[alone]
+        likeness = form @ train.T
+        near = np.flatnonzero(likeness.max(axis=1) >= 1 - _FARTHEST[kind] ** 2 / 2)
+        likeness, last = likeness[near], -min(_NEIGHBOUR, len(train))
+        ends = np.stack([likeness.max(axis=1), np.partition(likeness, last, axis=1)[:, last]])
+        nearest, neighbour = np.sqrt((2 - 2 * ends).clip(min=0))
+        alone = nearest <= _STANDS_OUT[kind] * neighbour
+        found[near[alone]] = likeness.argmax(axis=1)[alone]
     return found
 
 

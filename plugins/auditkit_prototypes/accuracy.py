@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from auditkit import kernels, stats, wording
 from auditkit.plugin import Check, Context, Curve, Estimate, Floats, Indices, Series
@@ -155,15 +154,15 @@ def _curve_sizes(prototypes: int, classes: int) -> Indices:
 
 
 def _labels_by_size(
-    summary: Summary, picks: Indices, labels: Indices, sizes: Indices, queries: Tensor
+    summary: Summary, picks: Indices, labels: Indices, sizes: Indices, queries: Floats
 ) -> Indices:
     """``[draws, sizes, queries]``: the label of the nearest among each draw's first picks."""
     least = np.full((len(picks), len(queries)), np.inf, np.float32)
     found = np.zeros(least.shape, labels.dtype)
     by_size = []
     for start, stop in zip([0, *sizes[:-1]], sizes, strict=True):
-        points = summary.points(picks[:, start:stop].ravel()).view(len(picks), stop - start, -1)
-        distances, winners = (part.numpy() for part in kernels.min_distances(points, queries))
+        points = summary.points(picks[:, start:stop].ravel()).reshape(len(picks), stop - start, -1)
+        distances, winners = kernels.min_distances(points, queries)
         found = np.where(distances < least, labels[start:stop][winners], found)
         least = np.minimum(distances, least)
         by_size.append(found)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from auditkit import kernels
 from auditkit.plugin import Floats
@@ -13,9 +11,9 @@ from auditkit.plugin import Floats
 class Cloud:
     """One group of points under an RBF kernel, and the prototypes chosen among them so far."""
 
-    def __init__(self, points: Tensor, gamma: float) -> None:
+    def __init__(self, points: Floats, gamma: float) -> None:
         self.points, self.gamma = points, gamma
-        self.to_all = kernels.rbf_sums(points, points, gamma).double().numpy()
+        self.to_all = kernels.rbf_sums(points, points, gamma).astype(np.float64)
         self.to_prototypes = np.zeros(len(points))
         self.barred = np.zeros(len(points))
         """Minus infinity for a point that was chosen, or is a copy of one that was."""
@@ -24,9 +22,9 @@ class Cloud:
     def take(self, point: int) -> Floats:
         """Bar a point and its copies from being chosen again; return its column of the kernel."""
         chosen = self.points[point : point + 1]
-        column: Floats = kernels.rbf_columns(self.points, chosen, self.gamma)[0].numpy()
-        close, values = np.flatnonzero(column == 1), self.points.numpy()
-        self.barred[close[(values[close] == values[point]).all(axis=1)]] = -np.inf
+        column: Floats = kernels.rbf_columns(self.points, chosen, self.gamma)[0]
+        close = np.flatnonzero(column == 1)
+        self.barred[close[(self.points[close] == chosen).all(axis=1)]] = -np.inf
         return column
 
     def witness(self) -> Floats:
@@ -78,7 +76,7 @@ def choose_criticisms(cloud: Cloud, count: int, most_overdone: int) -> list[int]
     strength, overdone = np.abs(witness), witness < 0
     unexplained = np.ones(len(strength))
     factor = np.zeros((min(count, len(strength)), len(strength)))
-    least = torch.finfo(cloud.points.dtype).eps
+    least = np.finfo(cloud.points.dtype).eps
     chosen: list[int] = []
     for step in range(len(factor)):
         gains = strength + np.log(unexplained) + cloud.barred

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from auditkit import kernels
 from auditkit.plugin import Context, Dataset, Floats, Indices, batches
@@ -42,10 +40,10 @@ class Summary:
     mean_similarity: float
 
     @cached_property
-    def prototype_points(self) -> Tensor:
+    def prototype_points(self) -> Floats:
         return self.points(self.prototypes)
 
-    def points(self, rows: Indices) -> Tensor:
+    def points(self, rows: Indices) -> Floats:
         return self.space.points(self.data, rows)
 
     def of_class(self, rows: Indices, label: int) -> Indices:
@@ -53,10 +51,10 @@ class Summary:
         return np.flatnonzero(self.data.labels[rows] == label)
 
 
-def nearest(candidates: Tensor, queries: Tensor) -> tuple[Floats, Indices]:
+def nearest(candidates: Floats, queries: Floats) -> tuple[Floats, Indices]:
     """Each query's least squared distance, and the candidate at that distance."""
     distances, winners = kernels.min_distances(candidates[None], queries)
-    return distances[0].numpy(), winners[0].numpy()
+    return distances[0], winners[0]
 
 
 def rows_by_class(labels: Indices) -> dict[int, Indices]:
@@ -130,7 +128,7 @@ def _typical_distance(
         ]
     )
     left, right = (space.points(data, side) for side in pairs.T)
-    distances = torch.linalg.vector_norm(left - right, dim=1).double().numpy() ** 2
+    distances = np.square(left - right).sum(axis=1).astype(np.float64)
     return float(np.median(distances[distances > 0])) if distances.any() else 0.0
 
 
@@ -154,7 +152,7 @@ def _count_followers(
 
 
 def _nearest_of_own_class(
-    space: Space, data: Dataset, prototypes: Tensor, shard: tuple[Indices, Indices]
+    space: Space, data: Dataset, prototypes: Floats, shard: tuple[Indices, Indices]
 ) -> Indices:
     own, rows = shard
     return own[nearest(prototypes[own], space.points(data, rows))[1]]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.neural_network import MLPRegressor
 from torch import Tensor, nn
 
 from auditkit.plugin import Batch, Floats, Indices, ModelIdentity, Network, Objective, Outputs
@@ -65,18 +65,6 @@ class MlpNetwork(Network):
         batch = _DEFAULT_BATCH if mlp.batch_size == "auto" else mlp.batch_size
         batches = 1 if mlp.solver == "lbfgs" else max(cases / batch, 1)
         return Objective(np.ones(cases), l2=mlp.alpha * batches, converges=False)
-
-
-def mlp_network(
-    estimator: Any, transform: Callable[[Batch], Any], identity: ModelIdentity
-) -> MlpNetwork | None:
-    if isinstance(estimator, MLPRegressor):
-        is_plain = estimator.out_activation_ == "identity"
-        return MlpNetwork(estimator, transform, identity) if is_plain else None
-    is_mlp = isinstance(estimator, MLPClassifier) and len(estimator.classes_) > 1
-    if not is_mlp or (estimator.out_activation_ == "logistic" and estimator.n_outputs_ > 1):
-        return None
-    return MlpNetwork(estimator, transform, identity)
 
 
 def _linear(weight: Floats, bias: Floats) -> nn.Linear:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import joblib
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.svm import SVC, NuSVC
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,7 +27,6 @@ from auditkit.plugin import (
     Matrix,
     Model,
     ModelIdentity,
-    Network,
     Outputs,
     Trees,
     from_amounts,
@@ -34,10 +34,12 @@ from auditkit.plugin import (
 )
 from auditkit_sklearn.columns import Expected, default_column, expected_columns
 from auditkit_sklearn.heads import linear_head
-from auditkit_sklearn.mlp import mlp_network
 from auditkit_sklearn.origins import PipelineTrees, traced
 from auditkit_sklearn.stages import THRESHOLDED, stages
 from auditkit_sklearn.trees import own_trees
+
+if TYPE_CHECKING:
+    from auditkit_sklearn.mlp import MlpNetwork
 
 _SPARSE_BELOW_DENSITY = 0.1
 _PLATT = (
@@ -73,10 +75,14 @@ class SklearnModel(Model):
         self._category_types: dict[int, pd.CategoricalDtype] = {}
         self._own_trees = own_trees(self.estimator)
         self._offer(self._own_trees)
-        self._mlp = mlp_network(self.estimator, self.transform, identity)
+        self._mlp: MlpNetwork | None = None
+        if _is_plain_mlp(self.estimator):
+            from auditkit_sklearn import mlp  # it imports torch
+
+            self._mlp = mlp.MlpNetwork(self.estimator, self.transform, identity)
 
     @property
-    def network(self) -> Network | None:
+    def network(self) -> "MlpNetwork | None":
         return self._mlp
 
     def prepare(self, sample: Batch) -> None:
@@ -249,6 +255,15 @@ def _check_estimator(estimator: Any) -> None:
         raise InputError(f"{name} gives no probabilities; CalibratedClassifierCV can add them")
     if isinstance(estimator.classes_, list) or getattr(estimator, "multilabel_", False):
         raise InputError(f"{name} predicts several targets; only one can be audited")
+
+
+def _is_plain_mlp(estimator: Any) -> bool:
+    """Whether its last layer gives the logits of one target's classes, or the amount itself."""
+    if isinstance(estimator, MLPRegressor):
+        return bool(estimator.out_activation_ == "identity")
+    if not isinstance(estimator, MLPClassifier) or len(estimator.classes_) < 2:
+        return False
+    return bool(estimator.out_activation_ != "logistic" or estimator.n_outputs_ == 1)
 
 
 def _as_matrix(encoded: Any) -> Matrix | None:

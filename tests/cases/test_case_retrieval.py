@@ -74,8 +74,7 @@ def test_columns_count_by_their_effect_and_many_categories_are_exact():
     assert weights["x0"] > 20 * weights["x1"]
     scales = np.sqrt([weights["x0"], weights["x1"]])
     points = [
-        space.points(d, np.arange(len(d))).numpy()[:, :2] * scales
-        for d in (context.test, context.train)
+        space.points(d, np.arange(len(d)))[:, :2] * scales for d in (context.test, context.train)
     ]
     differ = np.not_equal.outer(test["code"].to_numpy(), train["code"].to_numpy())
     truth = np.sqrt(cdist(*points, "sqeuclidean") + weights["code"] * differ)

@@ -104,7 +104,7 @@ def test_too_few_prototypes_for_the_classes_shape_fail_and_enough_pass():
 
 def test_a_selection_worse_than_random_fails(monkeypatch):
     def choose_the_oddest(clouds, count):
-        clouds[0].prototypes = np.argsort(clouds[0].points[:, 0].numpy())[:count].tolist()
+        clouds[0].prototypes = np.argsort(clouds[0].points[:, 0])[:count].tolist()
 
     monkeypatch.setattr(summary, "choose_prototypes", choose_the_oddest)
     assert "not_below_random" in failed(audit(blobs(4000, 0), blobs(1000, 1)))

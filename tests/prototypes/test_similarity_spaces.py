@@ -23,7 +23,7 @@ def subject_of(columns, test=None, model=None):
 def squared_distances(subject, split="train"):
     data = subject.splits[split]
     points = ColumnSpace(subject).points(data, np.arange(len(data)))
-    return squareform(pdist(points.numpy(), "sqeuclidean"))
+    return squareform(pdist(points, "sqeuclidean"))
 
 
 def test_distances_by_hand():
@@ -86,6 +86,6 @@ def test_a_wide_sparse_embedding_keeps_its_distances():
     subject = subject_of(table, model=fit_pipeline(table, np.arange(40) % 2))
     embedding = sparse.random_array((40, 30_000), density=0.001, format="csr", rng=0)
     points = EmbeddingSpace({"test": embedding}).points(subject.test, np.arange(40))
-    ratios = pdist(points.numpy()) / pdist(embedding.toarray())
+    ratios = pdist(points) / pdist(embedding.toarray())
     assert points.shape == (40, 1024)
     assert np.abs(ratios - 1).max() < 0.1
