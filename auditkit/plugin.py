@@ -28,6 +28,7 @@ from auditkit.evidence.exhibits import (
 )
 from auditkit.evidence.manifest import ModelIdentity
 from auditkit.evidence.records import Check, Finding, Metric
+from auditkit.extras import require_extra
 from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
 from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
 from auditkit.subject.files import existing, load_function
@@ -40,7 +41,7 @@ from auditkit.subject.subject import Subject
 from auditkit.subject.task import Regression, Task
 from auditkit.subject.threads import on_all_cores
 from auditkit.subject.trees import Trees, TreeShap
-from auditkit.subject.unpacking import require_extra, unpack
+from auditkit.subject.unpacking import unpack
 
 if TYPE_CHECKING:
     from auditkit.subject.default_layers import default_layers

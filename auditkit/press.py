@@ -8,7 +8,7 @@ from pathlib import Path
 from auditkit import signing
 from auditkit.config import AuditFile, DossierSpec, open_audit_file
 from auditkit.dossier.pages import Branding, Pages
-from auditkit.dossier.pdf import require_weasyprint, write_pdf
+from auditkit.dossier.pdf import write_pdf
 from auditkit.engine.progress import Progress
 from auditkit.errors import InputError
 from auditkit.evidence import store
@@ -17,6 +17,7 @@ from auditkit.evidence.store import Dossier
 from auditkit.signing.passwords import PASSWORD_VARIABLE
 from auditkit.staging import seal, staged
 from auditkit.subject.files import existing
+from auditkit.typesetting import require_weasyprint
 
 ANNEX_PAGE = f"{ANNEX_FOLDER}/annex.html"
 

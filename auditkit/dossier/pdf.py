@@ -1,32 +1,17 @@
 """Lay the dossier out as PDF/A-3b, with its manifest embedded."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any
 
 from auditkit.dossier.pages import Pages
-from auditkit.errors import InputError, first_line
 from auditkit.evidence.manifest import MANIFEST_FILE
+from auditkit.typesetting import PDF_VARIANT, missing_glyphs, require_weasyprint
 
 Box = tuple[int, tuple[float, float, float, float]]
 """A page from 0, and a rectangle on it in points from the bottom left."""
 
-_VARIANT = "pdf/a-3b"
 _POINTS_PER_PIXEL = 0.75
 _SQUEEZES = 5
-
-
-def require_weasyprint() -> Any:
-    """Import it, or say how to install the system library that it needs."""
-    try:
-        import weasyprint
-    except OSError as error:
-        raise InputError(
-            "writing a PDF needs Pango: run `apt-get install libpango-1.0-0 libpangoft2-1.0-0 "
-            f"libharfbuzz-subset0 fonts-noto-core` or `brew install pango` ({first_line(error)})"
-        ) from error
-    logging.getLogger("fontTools").setLevel(logging.ERROR)
-    return weasyprint
 
 
 def write_pdf(
@@ -41,7 +26,7 @@ def write_pdf(
         source = pages.main(printed=True, squeeze=squeeze, page_one_only=page_one_only)
         fetcher = weasyprint.URLFetcher(allowed_protocols=["data"])
         html = weasyprint.HTML(string=source.translate(spelt_out), url_fetcher=fetcher)
-        return html.render(font_config=fonts, pdf_variant=_VARIANT)
+        return html.render(font_config=fonts, pdf_variant=PDF_VARIANT)
 
     while True:
         fitting = (step for step in range(_SQUEEZES) if len(lay_out(step, True).pages) == 1)
@@ -52,12 +37,11 @@ def write_pdf(
             description="The digests of the model, the data and every file of the dossier",
             relationship="Data",
         )
-        pdf = document.write_pdf(pdf_variant=_VARIANT, attachments=[attachment])
-        # A character that no installed font has would print as an empty box: give its code.
-        missing = {code for font in document.fonts.values() for code in font.missing if code > 127}
-        if missing <= spelt_out.keys():
+        pdf = document.write_pdf(pdf_variant=PDF_VARIANT, attachments=[attachment])
+        missing = missing_glyphs(document)
+        if missing.keys() <= spelt_out.keys():
             return pdf, _boxes(document.pages, set(anchors))
-        spelt_out |= {code: f"[U+{code:04X}]" for code in missing}
+        spelt_out |= missing
 
 
 def _boxes(pages: list[Any], anchors: set[str]) -> dict[str, Box]:

@@ -17,6 +17,7 @@ import cloudpickle
 from auditkit.engine.context import Context
 from auditkit.engine.workbench import Workbench
 from auditkit.errors import InputError, first_line
+from auditkit.extras import require_extra
 from auditkit.subject.data import Rows
 
 _CONNECT_SECONDS = 10
@@ -26,14 +27,9 @@ _WAIT_FOR_WORKER_SECONDS = 60
 @contextmanager
 def on_cluster(bench: Workbench, address: str) -> Iterator[None]:
     """Send the workbench's shards to the scheduler at `address` while the block runs."""
+    distributed = require_extra("distributed", "cluster")
     try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError(
-            'a cluster needs Dask: run `pip install ".[cluster]"` in the auditkit checkout'
-        ) from error
-    try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"cannot reach a Dask scheduler at {address}: {first_line(error)}"

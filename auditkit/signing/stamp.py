@@ -11,6 +11,7 @@ from pyhanko.stamp import StaticStampStyle
 from auditkit.errors import InputError
 from auditkit.signing.certificates import common_name
 from auditkit.signing.statement import Signature
+from auditkit.typesetting import PDF_VARIANT, missing_glyphs, require_weasyprint
 
 FONT_SIZES = (9, 8, 7, 6)
 
@@ -50,17 +51,14 @@ def _body(signature: Signature) -> str:
 
 
 def _render(body: str, width: float, height: float) -> bytes:
-    from weasyprint import HTML  # slow to import, and verification never needs it
-
+    weasyprint = require_weasyprint()
     for size in FONT_SIZES:
         source = PAGE.format(width=width, height=height, size=size, body=body)
-        document = HTML(string=source).render(pdf_variant="pdf/a-3b")
+        document = weasyprint.HTML(string=source).render(pdf_variant=PDF_VARIANT)
         if len(document.pages) > 1:
             continue
-        pdf: bytes = document.write_pdf(pdf_variant="pdf/a-3b")
-        # PDF/A forbids the empty box that stands for a character which no installed font has.
-        missing = {code for font in document.fonts.values() for code in font.missing}
-        spelt = body.translate({code: f"[U+{code:04X}]" for code in missing if code > 127})
+        pdf: bytes = document.write_pdf(pdf_variant=PDF_VARIANT)
+        spelt = body.translate(missing_glyphs(document))
         return pdf if spelt == body else _render(spelt, width, height)
     raise InputError("the name and comment do not fit in the signature's box: shorten the comment")
 

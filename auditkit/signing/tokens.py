@@ -8,6 +8,7 @@ from asn1crypto.x509 import Certificate
 from pyhanko.sign import Signer
 
 from auditkit.errors import InputError, first_line, suggestion
+from auditkit.extras import require_extra
 from auditkit.signing.passwords import PASSWORD_VARIABLE, PasswordError
 
 if TYPE_CHECKING:
@@ -21,11 +22,9 @@ EXAMPLE = "pkcs11:token=LABEL;object=LABEL?module-path=/path/to/module.so"
 def token_signer(uri: str, pin: str | None) -> Signer:
     """The key and its certificate share one label. The token's CA certificates are the chain."""
     label, key_label, module = _parse(uri)
-    try:
-        import pkcs11
-        from pyhanko.sign.pkcs11 import PKCS11Signer
-    except ImportError as error:
-        raise InputError("keys on a token need the package python-pkcs11: install it") from error
+    pkcs11 = require_extra("pkcs11", "pkcs11")
+    from pyhanko.sign.pkcs11 import PKCS11Signer
+
     try:
         tokens = {token.label: token for token in pkcs11.lib(module).get_tokens() if token.label}
         if label not in tokens:

@@ -4,21 +4,9 @@ import importlib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 
 from auditkit.digests import file_digest
-from auditkit.errors import InputError
 from auditkit.subject.loaders import Loaded
-
-
-def require_extra(package: str, extra: str) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"this model needs {error.name}, from the {extra} extra: run "
-            f"pip install '.[{extra}]' in your checkout of auditkit"
-        ) from error
 
 
 def unpack(path: Path, read: Callable[[Path], object]) -> Loaded:

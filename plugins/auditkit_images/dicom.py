@@ -7,16 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from auditkit.plugin import InputError
+from auditkit.plugin import require_extra
 from auditkit_images.decoding import Unreadable, check_size
 
-try:
-    import pydicom
-    from pydicom.pixels import processing
-except ModuleNotFoundError as error:
-    raise InputError(
-        "DICOM files need pydicom: run pip install '.[dicom]' in your checkout of auditkit"
-    ) from error
+require_extra("pydicom", "dicom")
+
+import pydicom  # noqa: E402
+from pydicom.pixels import processing  # noqa: E402
 
 
 def decode_dicom(content: bytes) -> Image.Image:
