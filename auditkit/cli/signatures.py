@@ -143,6 +143,10 @@ def verify(
     if model:
         say(f"Model:    {model} is the audited one")
     _show(result)
+    if "approver" in required:
+        say("May ship: yes, the required approver's approval is in force.")
+    else:
+        say("May ship: not checked; that takes --require approver=C.pem")
 
 
 def open_key(path: Path) -> "Key":

@@ -15,6 +15,9 @@ from auditkit.evidence.manifest import (
 )
 from auditkit.signing.report import Verification
 
+_FILE_MANAGERS_NOTES = (".DS_Store", "Thumbs.db", "desktop.ini")
+"""Finder and Explorer leave these in a folder that a reviewer merely looks at."""
+
 
 def check_files(folder: Path, manifest: Manifest, embedded: bytes, report: Verification) -> None:
     copy = folder / MANIFEST_FILE
@@ -24,7 +27,10 @@ def check_files(folder: Path, manifest: Manifest, embedded: bytes, report: Verif
     withheld = 0
     for name in sorted(entries.keys() | manifest.files.keys()):
         if name not in manifest.files:
-            report.problems.append(f"{name}: added after signing")
+            if entries[name].name in _FILE_MANAGERS_NOTES and is_plain_file(entries[name]):
+                report.notes.append(f"{name}: a file manager's file, which no signature covers")
+            else:
+                report.problems.append(f"{name}: added after signing")
         elif name in entries:
             if fault := _fault(entries[name], manifest.files[name]):
                 report.problems.append(f"{name}: {fault}")
@@ -45,8 +51,28 @@ def check_model(model: Path, identity: ModelIdentity, report: Verification) -> N
         _check_model_folder(model, identity, report)
     elif (digest := file_digest(model)) not in weights.values():
         report.problems.append(f"{model}: not the audited model, which is {listing(weights)}")
-    elif others := [name for name, other in identity.files.items() if other != digest]:
-        report.notes.append(f"{model}: matches, but the model also has {listing(others)}")
+    else:
+        _check_files_beside(model, digest, identity, report)
+
+
+def _check_files_beside(
+    model: Path, digest: str, identity: ModelIdentity, report: Verification
+) -> None:
+    """An ONNX graph with other weights, or weights under other code, is another model."""
+    unseen = []
+    for name, expected in identity.files.items():
+        if expected == digest:
+            continue
+        beside, is_inside = model.parent / name, not {"..", "/"} & set(Path(name).parts)
+        if is_inside and beside.is_file():
+            if file_digest(beside) != expected:
+                report.problems.append(f"{beside}: not the file that was audited")
+        elif name in identity.weights:
+            report.problems.append(f"{model}: the rest of its weights, {name!r}, is not beside it")
+        else:
+            unseen.append(name)
+    if unseen:
+        report.notes.append(f"{model}: matches, but is not beside the audited {listing(unseen)}")
 
 
 def _check_model_folder(folder: Path, identity: ModelIdentity, report: Verification) -> None:

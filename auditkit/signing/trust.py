@@ -107,6 +107,9 @@ def _trusted_root(
         return next(finish(validator.async_validate_path()).iter_certs(include_root=True))
     except (PathError, ValidationError) as error:
         if isinstance(error, PathBuildingError | InvalidCertificateError):
-            raise Untrusted(f"is not trusted; its SHA-256 is {fingerprint(certificate)}") from error
+            raise Untrusted(
+                "is not trusted: name it or its CA with --trust, once its owner confirms that its "
+                f"SHA-256 is {fingerprint(certificate)}"
+            ) from error
         fault = out_of_date(certificate, moment) or f"is not trusted: {first_line(error)}"
         raise Untrusted(fault) from error

@@ -47,7 +47,7 @@ def read_and_verify(
     crls: Sequence[Path],
 ) -> tuple[bytes, Verification]:
     """Also return the PDF, so that a sign-off covers the very bytes that were verified."""
-    path, model = Path(path), Path(model) if model else None
+    path, model = Path(path), None if model is None else Path(model)
     required = {role: _required(role, Path(file)) for role, file in (require or {}).items()}
     trusted = Trust(
         signers=[*_certificates(trust), *required.values()],

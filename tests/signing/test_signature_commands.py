@@ -1,3 +1,4 @@
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -48,8 +49,9 @@ def test_from_sign_off_to_the_gate(dossier, people, trust, tmp_path):
         assert run(*gate).exit_code == 1
         options = ["--role", role, "--key", people[role].p12, "--valid-until", until]
         assert run("sign", dossier, "--decision", "approve", *options, *trusted).exit_code == 0
+    assert "May ship: not checked" in run("verify", dossier, *trusted).output
     result = run(*gate)
-    assert result.exit_code == 0
+    assert (result.exit_code, "May ship: yes" in result.output) == (0, True)
     for line in ("Verdict:  pass", "produced, not approved", f"Approver: approved until {until}"):
         assert line in result.output
 
@@ -60,6 +62,15 @@ def test_signing_an_untrusted_dossier_exits_1(dossier, people):
     result = run("sign", dossier, *options, "--trust", reviewer.pem)
     assert result.exit_code == 1
     assert "is not trusted" in result.output
+
+
+def test_signing_without_pango_names_the_command(dossier, people, tmp_path, monkeypatch):
+    (tmp_path / "weasyprint.py").write_text("raise OSError('cannot load library libpango')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "weasyprint")
+    options = ["--role=reviewer", "--decision=approve", "--key", people["reviewer"].p12]
+    with pytest.raises(InputError, match="apt-get install libpango"):
+        run("sign", dossier, *options, "--trust", people["author"].pem)
 
 
 @pytest.mark.parametrize(

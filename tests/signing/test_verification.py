@@ -183,6 +183,14 @@ def test_step_6_lists_every_fault(dossier, trust):
     ]
 
 
+def test_step_6_notes_what_a_file_manager_leaves(dossier, trust):
+    write_files(dossier, {".DS_Store": b"\0", "annex/pictures/Thumbs.db": b"\0"})
+    result = verify(dossier, trust)
+    assert (result.ok, len(result.notes)) == (True, 2)
+    write_files(dossier, {"desktop.ini/page.html": b""})
+    assert verify(dossier, trust).problems == ["desktop.ini/page.html: added after signing"]
+
+
 def test_step_6_lets_the_annex_be_withheld(dossier, trust):
     for count, folder in enumerate(["annex/pictures", "annex"], 1):
         shutil.rmtree(dossier / folder)
@@ -224,6 +232,27 @@ def test_step_7_takes_the_weights_and_not_the_code(dossier, trust, tmp_path):
     assert verify(dossier, trust, (model / "net.safetensors").rename(model / "renamed")).ok
     (problem,) = verify(dossier, trust, model / "net.py").problems
     assert "net.py: not the audited model" in problem
+
+
+def test_step_7_checks_the_code_beside_the_weights(dossier, trust, tmp_path):
+    model = write_files(tmp_path / "model", MODEL | {"net.py": b"other code"})
+    problems = verify(dossier, trust, model / "net.safetensors").problems
+    assert problems == [f"{model}/net.py: not the file that was audited"]
+    (model / "net.py").unlink()
+    result = verify(dossier, trust, model / "net.safetensors")
+    assert (result.ok, "'net.py'" in result.notes[0]) == (True, True)
+
+
+def test_step_7_needs_all_the_weights(tmp_path, trust, people):
+    model = write_files(tmp_path / "model", {"m.onnx": b"graph", "m.onnx.data": b"weights"})
+    files = list_files(model)
+    identity = {"description": "A graph", "digest": None, "files": files, "weights": list(files)}
+    dossier = make_dossier(tmp_path / "out", people["author"].key, model=identity)
+    assert verify(dossier, trust, model / "m.onnx").ok
+    (model / "m.onnx.data").write_text("trained again")
+    assert "not the file that was audited" in verify(dossier, trust, model / "m.onnx").problems[0]
+    (model / "m.onnx.data").unlink()
+    assert "rest of its weights" in verify(dossier, trust, model / "m.onnx").problems[0]
 
 
 def test_step_7_checks_every_listed_file_of_a_folder(dossier, trust, tmp_path):
