@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 
 def number(value: float, digits: int = 3) -> str:
     """At least `digits` significant figures. A share below 1 is never rounded up to 1."""
+    if not isinstance(value, int) and abs(abs(value) - 1) < 1e-12:
+        value = round(value, 11)  # a sum of shares can miss 1 by a rounding error
     size = abs(value)
     if isinstance(value, int) or size == 0 or (size >= 10**digits and size < 1e12):
         text = f"{value:,.0f}" if value else "0"

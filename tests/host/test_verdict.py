@@ -140,7 +140,14 @@ def test_a_waiver_excuses_a_broken_rule_but_not_a_missing_measurement():
 
 @pytest.mark.parametrize(
     ("value", "text"),
-    [(0.76, "0.760"), (0.9996, "0.9996"), (-12.345, "−12.3"), (12345, "12,345"), (0.0, "0")],
+    [
+        (0.76, "0.760"),
+        (0.9996, "0.9996"),
+        (1 - 1e-15, "1.00"),
+        (-12.345, "−12.3"),
+        (12345, "12,345"),
+        (0.0, "0"),
+    ],
 )
 def test_numbers_are_written_without_overclaiming(value, text):
     assert wording.number(value) == text
