@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <vector>
 
@@ -25,12 +27,11 @@ std::vector<const Backend*> runnable_backends() {
 #if defined(AUDITKIT_HAS_avx2)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl")) {
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
     static Backend with_bytes = avx512::backend;
     with_bytes.name = "cpu-avx512-vnni";
     with_bytes.float32.min_distances = vnni::min_distances_float32;
-    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512cd"))
+    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512cd"))
       backends.push_back(&with_bytes);
     backends.push_back(&avx512::backend);
   }
@@ -97,6 +98,75 @@ Rbf<T> make_rbf(const Array<T>& points, const Array<T>& others, double gamma) {
   return {points.data(), others.data(), points.shape(0), others.shape(0), points.shape(1), gamma};
 }
 
+template <class T>
+Neighbours<T> make_neighbours(const Array<T>& rows, const Array<T>& queries, Index wanted,
+                              const Array<Index>& row_marks, const Array<Index>& query_marks) {
+  require_shape(rows, {row_marks.shape(0), queries.shape(1)});
+  require_shape(queries, {query_marks.shape(0), rows.shape(1)});
+  require_shape(row_marks, {rows.shape(0), query_marks.shape(1)});
+  require_shape(query_marks, {queries.shape(0), row_marks.shape(1)});
+  return {rows.data(),        queries.data(),     row_marks.data(),
+          query_marks.data(), rows.shape(0),      queries.shape(0),
+          rows.shape(1),      row_marks.shape(1), wanted};
+}
+
+// In the order of Forest's members.
+using ForestArrays = std::tuple<Array<Index>, Array<Index>, Array<Index>, Array<double>,
+                                Array<std::uint8_t>, Array<Index>, Array<std::uint8_t>,
+                                Array<double>, Array<double>, Array<double>, Array<double>>;
+
+Forest make_forest(const ForestArrays& arrays, Index width, Index outputs) {
+  const auto& [trees, children, columns, thresholds, missing, set_starts, sets, shares, values,
+               points, weights] = arrays;
+  const Index count = children.size();
+  require_shape(trees, {trees.shape(0), 4});
+  for (const py::array& array : std::array<py::array, 4>{columns, thresholds, missing, shares})
+    require_shape(array, {count});
+  require_shape(set_starts, {count + 1});
+  require_shape(values, {count, values.shape(1)});
+  require_shape(weights, {points.size()});
+  Forest forest{reinterpret_cast<const Forest::Tree*>(trees.data()),
+                children.data(),
+                columns.data(),
+                thresholds.data(),
+                missing.data(),
+                set_starts.data(),
+                sets.data(),
+                shares.data(),
+                values.data(),
+                points.data(),
+                weights.data(),
+                trees.shape(0),
+                count,
+                values.shape(1),
+                width,
+                outputs,
+                0,
+                0};
+
+  const auto require = [](Index first, Index length, Index size) {
+    if (first < 0 || length < 1 || first > size - length)
+      throw py::value_error("a tree points outside its arrays");
+  };
+  std::vector<std::int32_t> heights(count);
+  for (Index node = count - 1; node >= 0; --node) {
+    const Index left = forest.children[node], *set = forest.set_starts + node;
+    if (left < 0) continue;
+    require(left - node - 1, 2, count - node - 1);
+    require(forest.columns[node], 1, width);
+    if (std::isnan(forest.thresholds[node])) require(set[0], set[1] - set[0], sets.size());
+    heights[node] = 1 + std::max(heights[left], heights[left + 1]);
+    forest.depth = std::max<Index>(forest.depth, heights[node]);
+  }
+  for (const Forest::Tree& tree : std::span(forest.trees, forest.tree_count)) {
+    require(tree.root, 1, count);
+    require(tree.first_output, forest.slots, outputs);
+    require(tree.first_point, tree.point_count, points.size());
+    forest.most_points = std::max(forest.most_points, tree.point_count);
+  }
+  return forest;
+}
+
 // The address of the GOMP_parallel that lends threads, or 0, and their number.
 using Threads = std::pair<std::uintptr_t, int>;
 
@@ -109,13 +179,22 @@ struct Runner {
     return kernel(Team{reinterpret_cast<decltype(Team::launch)>(threads.first), threads.second},
                   arguments...);
   }
+
+  template <class Problem>
+  auto search(NeighbourSearch<Problem> kernel, Threads threads, const Problem& problem) const {
+    Array<double> distances(Shape{problem.query_count, problem.wanted});
+    Array<Index> winners(Shape{problem.query_count, problem.wanted});
+    run(kernel, threads, problem, distances.mutable_data(), winners.mutable_data());
+    return std::tuple(distances, winners);
+  }
 };
+
+py::arg exact(const char* name) { return py::arg(name).noconvert(); }
 
 template <class T, Kernels<T> Backend::*Table>
 void bind_kernels(py::class_<Runner>& runner) {
   using In = const Array<T>&;
   using Optional = std::optional<Array<T>>;
-  const auto exact = [](const char* name) { return py::arg(name).noconvert(); };
 
   runner.def(
       "min_distances",
@@ -131,8 +210,8 @@ void bind_kernels(py::class_<Runner>& runner) {
 
   runner.def(
       "min_distances_backward",
-      [](const Runner& self, Threads threads, In patches, In prototypes, const Array<Index>& winners,
-         In upstream, bool for_patches, bool for_prototypes) {
+      [](const Runner& self, Threads threads, In patches, In prototypes,
+         const Array<Index>& winners, In upstream, bool for_patches, bool for_prototypes) {
         const Search<T> search = make_search(patches, prototypes);
         require_shape(winners, {search.images, search.prototype_count});
         require_shape(upstream, {search.images, search.prototype_count});
@@ -214,6 +293,44 @@ void bind_kernels(py::class_<Runner>& runner) {
         self.run((self.backend->*Table).mlp_hvp, threads, mlp);
       },
       py::arg("threads"), exact("probabilities"), py::arg("vector_count"), exact("layers"));
+
+  runner.def(
+      "nearest_points",
+      [](const Runner& self, Threads threads, In rows, In queries, Index wanted,
+         const Array<Index>& row_marks, const Array<Index>& query_marks, In row_categories,
+         In query_categories, In costs) {
+        const Points<T> points{make_neighbours(rows, queries, wanted, row_marks, query_marks),
+                               row_categories.data(), query_categories.data(), costs.data(),
+                               costs.size()};
+        require_shape(row_categories, {points.count, points.category_count});
+        require_shape(query_categories, {points.query_count, points.category_count});
+        return self.search((self.backend->*Table).nearest_points, threads, points);
+      },
+      py::arg("threads"), exact("rows"), exact("queries"), py::arg("wanted"), exact("row_marks"),
+      exact("query_marks"), exact("row_categories"), exact("query_categories"), exact("costs"));
+}
+
+template <class Code, NeighbourSearch<Neighbours<Code>> Backend::*Kernel>
+void bind_codes(py::class_<Runner>& runner) {
+  runner.def(
+      "nearest_codes",
+      [](const Runner& self, Threads threads, const Array<Code>& rows, const Array<Code>& queries,
+         Index wanted, const Array<Index>& row_marks, const Array<Index>& query_marks) {
+        return self.search(self.backend->*Kernel, threads,
+                           make_neighbours(rows, queries, wanted, row_marks, query_marks));
+      },
+      py::arg("threads"), exact("rows"), exact("queries"), py::arg("wanted"), exact("row_marks"),
+      exact("query_marks"));
+}
+
+Array<double> tree_shap(const Runner& self, Threads threads, const Array<double>& cells,
+                        const ForestArrays& arrays, Index outputs) {
+  const Forest forest = make_forest(arrays, cells.shape(1), outputs);
+  require_shape(cells, {cells.shape(0), forest.width});
+  Array<double> values(Shape{cells.shape(0), forest.width, outputs});
+  self.run(self.backend->tree_shap, threads, forest, cells.data(), Index(cells.shape(0)),
+           values.mutable_data());
+  return values;
 }
 
 }  // namespace
@@ -225,6 +342,11 @@ PYBIND11_MODULE(_cpu, module) {
   runner.def_property_readonly("name", [](const Runner& self) { return self.backend->name; });
   bind_kernels<float, &Backend::float32>(runner);
   bind_kernels<double, &Backend::float64>(runner);
+  bind_codes<std::uint8_t, &Backend::nearest_codes8>(runner);
+  bind_codes<std::uint16_t, &Backend::nearest_codes16>(runner);
+  bind_codes<std::uint32_t, &Backend::nearest_codes32>(runner);
+  runner.def("tree_shap", tree_shap, py::arg("threads"), exact("cells"), exact("forest"),
+             py::arg("outputs"));
 
   module.def("runners", [] {
     std::vector<Runner> runners;

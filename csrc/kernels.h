@@ -61,6 +61,48 @@ struct Mlp {
   Index depth, count, vector_count;
 };
 
+// A row is no neighbour of a query with which it shares a mark other than 0.
+template <class T>
+struct Neighbours {
+  const T* rows;             // [count, width]
+  const T* queries;          // [query_count, width]
+  const Index* row_marks;    // [count, mark_count]
+  const Index* query_marks;  // [query_count, mark_count]
+  Index count, query_count, width, mark_count, wanted;
+};
+
+template <class T>
+struct Points : Neighbours<T> {
+  const T* row_categories;    // [count, category_count]
+  const T* query_categories;  // [query_count, category_count]
+  const T* costs;             // [category_count], none negative
+  Index category_count;
+};
+
+// Writes distances and rows, each [query_count, wanted].
+template <class Problem>
+using NeighbourSearch = void (*)(const Team&, const Problem&, double* distances, Index* winners);
+
+// Binary trees. A fork's children lie side by side, after it.
+struct Forest {
+  struct Tree {
+    Index root, first_output, first_point, point_count;
+  };
+  enum Missing : std::uint8_t { kGoesLeft = 1, kIncludesZero = 2 };
+
+  const Tree* trees;               // [tree_count]
+  const Index* children;           // [node_count]: the left one, or −1 at a leaf
+  const Index* columns;            // [node_count]
+  const double* thresholds;        // [node_count]: left up to it; if NaN, left if in the node's set
+  const std::uint8_t* missing;     // [node_count]
+  const Index* set_starts;         // [node_count + 1]
+  const std::uint8_t* sets;        // A bit for each category.
+  const double* shares;            // [node_count]: of the parent's weight
+  const double* values;            // [node_count, slots]; at a fork, 0 only if all below it are
+  const double *points, *weights;  // Each tree's quadrature on (0, 1).
+  Index tree_count, node_count, slots, width, outputs, depth, most_points;
+};
+
 template <class T>
 struct Kernels {
   void (*min_distances)(const Team&, const Search<T>&, T* distances, Index* winners);
@@ -73,12 +115,18 @@ struct Kernels {
   double (*head_hvp)(const Team&, const Head<T>&, const T* vectors, Index vector_count,
                      T* products);
   void (*mlp_hvp)(const Team&, const Mlp<T>&);
+  NeighbourSearch<Points<T>> nearest_points;
 };
 
 struct Backend {
   const char* name;
   Kernels<float> float32;
   Kernels<double> float64;
+  NeighbourSearch<Neighbours<std::uint8_t>> nearest_codes8;
+  NeighbourSearch<Neighbours<std::uint16_t>> nearest_codes16;
+  NeighbourSearch<Neighbours<std::uint32_t>> nearest_codes32;
+  // cells[count, width] → values[count, width, outputs]
+  void (*tree_shap)(const Team&, const Forest&, const double* cells, Index count, double* values);
 };
 
 namespace avx512 {

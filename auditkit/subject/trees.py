@@ -21,7 +21,7 @@ class TreeShap:
 
 
 class Trees(ABC):
-    """The trees that the model predicts with. Both methods take what `Model.outputs` takes."""
+    """The trees that the model predicts with. Its methods take what `Model.outputs` takes."""
 
     count: int
     scale: Literal["log-odds", "probability", "amount"]
@@ -34,6 +34,8 @@ class Trees(ABC):
     """What the values mean, in sentences for the dossier."""
     shap_obstacle: str | None = None
     """A sentence on why there are no exact values, such as a step that mixes columns."""
+    library: str | None = None
+    """The name of the model's library, if it has a routine of its own for `library_shap`."""
 
     @abstractmethod
     def leaves(self, batch: Batch) -> Indices:
@@ -42,3 +44,7 @@ class Trees(ABC):
     @abstractmethod
     def shap(self, batch: Batch) -> TreeShap:
         """Raises `NotApplicable` if there is a `shap_obstacle`."""
+
+    def library_shap(self, batch: Batch) -> TreeShap:
+        """The same values from `library`. An audit compares the two on a few cases."""
+        raise NotImplementedError

@@ -120,6 +120,35 @@ AUDITKIT_INLINE bool all_lanes(V mask) {
   return sum_lanes(mask + 1) == 0;  // True is −1.
 }
 
+// A bit for each lane in which a vector of values is above a vector of limits.
+template <class T>
+AUDITKIT_INLINE unsigned lanes_above(const T* values, const T* limits) {
+  const Vector<T> left = load(values), right = load(limits);
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4)
+    return _mm512_cmp_ps_mask(left, right, _CMP_GT_OQ);
+  else
+    return _mm512_cmp_pd_mask(left, right, _CMP_GT_OQ);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(T) == 4)
+    return _mm256_movemask_ps((__m256)(left > right));
+  else
+    return _mm256_movemask_pd((__m256d)(left > right));
+#else
+  Integers<T> bits = (Integers<T>)(left > right);
+  return sum_lanes(bits & (1 << kLaneNumbers<T>));
+#endif
+}
+
+template <class V>
+AUDITKIT_INLINE void count_equal(V& counts, V left, V right) {
+#if defined(__AVX512F__)  // A comparison gives a mask here, and elsewhere a vector of −1 and 0.
+  counts = left == right ? counts + 1 : counts;
+#else
+  counts -= (V)(left == right);
+#endif
+}
+
 // Alternates the lanes of two vectors, starting at lane First of each.
 template <class T, int First, int... Lane>
 AUDITKIT_INLINE Vector<T> interleave(Vector<T> left, Vector<T> right,

@@ -49,7 +49,8 @@ inline void run_on_new_threads(void (*work)(void*), void* data, Index threads) {
   helpers.reserve(threads - 1);
   try {
     while (Index(helpers.size()) < threads - 1) helpers.emplace_back(work, data);
-  } catch (const std::system_error&) {  // At the system's limit, those that started take every task.
+  } catch (
+      const std::system_error&) {  // At the system's limit, those that started take every task.
   }
   work(data);
   for (std::thread& helper : helpers) helper.join();

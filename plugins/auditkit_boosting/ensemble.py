@@ -1,9 +1,10 @@
 """What the two libraries have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
+from auditkit.kernels import Tree, TreeSum
 from auditkit.plugin import Floats, Indices, InputError, Matrix
 
 Categories: TypeAlias = dict[int, tuple[Any, ...]]
@@ -24,7 +25,8 @@ class Ensemble(ABC):
     """Those that predict."""
     trained_rounds: int
     tree_count: int
-    shap_cost: float
+    tree_sum: TreeSum | None = None
+    """None where there is a `shap_obstacle`, or no tree."""
     shap_remark: str = ""
     shap_obstacle: str | None = None
     one_versus_rest: bool = False
@@ -51,7 +53,11 @@ class Ensemble(ABC):
 
     @abstractmethod
     def contributions(self, cells: Matrix) -> Floats:
-        """``[cases, outputs, columns + 1]``; the last is the base value."""
+        """The library's own SHAP values: ``[cases, outputs, columns + 1]``, the base last."""
+
+    @abstractmethod
+    def as_seen(self, cells: Matrix) -> Floats:
+        """The numbers that the library compares with its thresholds, NaN where missing."""
 
     def stored_name(self, column: str) -> str:
         return column
@@ -62,6 +68,13 @@ class Ensemble(ABC):
         self.trained_rounds, self.rounds = trained, asked or min(best or trained, trained)
         if not trained:
             raise InputError(f"the {self.library} model has not been trained")
+
+    def settle_trees(self, read: Callable[[], list[Tree]]) -> None:
+        if self.tree_count and not self.shap_obstacle:
+            try:
+                self.tree_sum = TreeSum(read())
+            except (ValueError, IndexError) as error:
+                raise InputError(f"the {self.library} model is damaged: {error}") from error
 
     def refuse_objective(self, objective: str) -> InputError:
         return InputError(

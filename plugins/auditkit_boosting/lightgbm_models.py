@@ -1,27 +1,24 @@
 """LightGBM's boosters and their scikit-learn wrappers."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from auditkit.plugin import Floats, Indices, Matrix
+from auditkit_boosting import bare, lightgbm_trees
 from auditkit_boosting.ensemble import Ensemble
 
 _CLASSIFYING = ("binary", "cross_entropy", "multiclass", "multiclassova")
 _ADDING = ("regression", "regression_l1", "huber", "fair", "quantile", "mape")
 _LINKED = ("poisson", "gamma", "tweedie")
-_MICROSECONDS_A_LEAF_AND_LEVEL = 0.02
 
 
 class LightGbm(Ensemble):
     library = "LightGBM"
 
     def __init__(self, model: Any, rounds: int | None) -> None:
-        import lightgbm
-
         self._booster = booster = getattr(model, "booster_", model)
         text = booster.model_to_string(num_iteration=-1)
         header = dict(line.partition("=")[::2] for line in text.partition("\n\n")[0].splitlines())
@@ -30,7 +27,7 @@ class LightGbm(Ensemble):
             self.settle_regression(objective in _ADDING and "sqrt" not in options)
         elif objective not in _CLASSIFYING:
             raise self.refuse_objective(objective)
-        self.version = lightgbm.__version__
+        self.version = bare.version("lightgbm")
         self.digest = hashlib.sha256(text.encode()).hexdigest()
         self.width, names = booster.num_feature(), booster.feature_name()
         self.names = None if names == [f"Column_{at}" for at in range(self.width)] else names
@@ -41,9 +38,8 @@ class LightGbm(Ensemble):
         if "average_output" in header:  # a random forest, whose raw score is still a sum
             self._scale /= self.rounds
 
-        self.tree_count = self.rounds * booster.num_model_per_iteration()
-        leaves = np.array(re.findall(r"^num_leaves=(\d+)", text, re.M)[: self.tree_count], float)
-        self.shap_cost = _MICROSECONDS_A_LEAF_AND_LEVEL * float(leaves @ (np.log2(leaves) + 1))
+        outputs = booster.num_model_per_iteration()
+        self.tree_count = self.rounds * outputs
         if "\nis_linear=1" in text:
             self.shap_obstacle = "LightGBM has no SHAP values for leaves that hold linear models."
         if objective == "multiclassova":
@@ -54,6 +50,9 @@ class LightGbm(Ensemble):
                 "in proportion to probabilities, and are rescaled to add up to 1."
             ]
         self._read_categories(booster.pandas_categorical or [], header["feature_infos"].split())
+        self.settle_trees(
+            lambda: lightgbm_trees.read_trees(text, self.tree_count, outputs, self._scale)
+        )
 
     def margins(self, cells: Matrix) -> Floats:
         return self._scale * self._predict(cells, raw_score=True)
@@ -66,9 +65,12 @@ class LightGbm(Ensemble):
         return leaves
 
     def contributions(self, cells: Matrix) -> Floats:
-        dense = cells.toarray() if hasattr(cells, "toarray") else cells
+        dense = cells.toarray().astype(np.float64) if hasattr(cells, "toarray") else cells
         values = self._scale * self._predict(dense, pred_contrib=True)
         return values.reshape(len(values), -1, self.width + 1)
+
+    def as_seen(self, cells: Matrix) -> Floats:
+        return lightgbm_trees.as_seen(cells, self._unordered)
 
     def stored_name(self, column: str) -> str:
         return column.replace(" ", "_")
@@ -92,7 +94,7 @@ class LightGbm(Ensemble):
         )
         unordered = {at for at, text in enumerate(ranges) if text[0] != "[" and text != "none"}
         unordered |= {at for at in declared or () if isinstance(at, int)}
-        candidates = sorted(unordered)
+        candidates = self._unordered = sorted(unordered)
         if len(candidates) != len(lists) or _earliest(lists, ranges, candidates) is None:
             candidates = list(range(self.width))
         first = _earliest(lists, ranges, candidates) or []

@@ -10,9 +10,9 @@ from auditkit.plugin import (
     Model,
     ModelLoader,
     first_line,
-    require_extra,
     unpack,
 )
+from auditkit_boosting import bare
 from auditkit_boosting.lightgbm_models import LightGbm
 from auditkit_boosting.model import BoostedModel
 from auditkit_boosting.xgboost_models import XgBoost
@@ -36,9 +36,11 @@ class BoostingLoader(ModelLoader):
 
     def adopt(self, model: object, config: Config, folder: Path) -> Model | None:
         xgboost, lightgbm = sys.modules.get("xgboost"), sys.modules.get("lightgbm")
-        if xgboost and isinstance(model, xgboost.Booster | xgboost.XGBModel):
+        if bare.is_booster(model, "xgboost") or (xgboost and isinstance(model, xgboost.XGBModel)):
             return BoostedModel(XgBoost(_fitted(model), config.model.rounds), config.model)
-        if lightgbm and isinstance(model, lightgbm.Booster | lightgbm.LGBMModel):
+        if bare.is_booster(model, "lightgbm") or (
+            lightgbm and isinstance(model, lightgbm.LGBMModel)
+        ):
             return BoostedModel(LightGbm(_fitted(model), config.model.rounds), config.model)
         return None
 
@@ -50,18 +52,18 @@ def _fitted(model: object) -> object:
 
 
 def _read_xgboost(path: Path) -> object:
-    xgboost = require_extra("xgboost", "boosting")
+    xgboost = bare.core("xgboost")
     try:
         return xgboost.Booster(model_file=bytearray(path.read_bytes()))
-    except (xgboost.core.XGBoostError, UnicodeError) as error:
+    except (xgboost.XGBoostError, UnicodeError) as error:
         cause = first_line(error).rpartition(": ")[2]  # after a time and a path in its source
         raise InputError(
-            f"XGBoost {xgboost.__version__} cannot read {path.name}: {cause}"
+            f"XGBoost {bare.version('xgboost')} cannot read {path.name}: {cause}"
         ) from error
 
 
 def _read_lightgbm(path: Path) -> object:
-    lightgbm = require_extra("lightgbm", "boosting")
+    lightgbm = bare.core("lightgbm")
     try:
         text = path.read_text(encoding="utf-8")
         # Its parser aborts the process on a file that ends early, and its last line is the codes.
@@ -70,7 +72,7 @@ def _read_lightgbm(path: Path) -> object:
         ):
             raise ValueError("the file is incomplete")
         return lightgbm.Booster(model_str=text)
-    except (lightgbm.basic.LightGBMError, ValueError) as error:
+    except (lightgbm.LightGBMError, ValueError) as error:
         raise InputError(
-            f"LightGBM {lightgbm.__version__} cannot read {path.name}: {first_line(error)}"
+            f"LightGBM {bare.version('lightgbm')} cannot read {path.name}: {first_line(error)}"
         ) from error

@@ -1,5 +1,7 @@
 """A boosted ensemble as a model: the user's columns in, the codes it was trained on inside."""
 
+import math
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 from auditkit.plugin import (
     Batch,
     Column,
+    Encoding,
     Floats,
     Indices,
     InputError,
@@ -61,6 +64,11 @@ class BoostedModel(Model):
     def stored_name(self, column: str) -> str:
         return self.ensemble.stored_name(column)
 
+    def prepare(self, sample: Batch) -> None:
+        if isinstance(sample, pd.DataFrame):
+            width = sample.shape[1]
+            self.encoding = Encoding(self.encode, np.arange(width), width, copy(self))
+
     def encode(self, batch: Batch) -> Matrix:
         if not isinstance(batch, pd.DataFrame):
             return batch.astype(np.float64) if batch.dtype == object else batch
@@ -85,20 +93,32 @@ class BoostedTrees(Trees):
     def __init__(self, model: BoostedModel) -> None:
         self._model, ensemble = model, model.ensemble
         self.scale = "amount" if model.task == "regression" else "log-odds"
-        self.count, self.shap_cost = ensemble.tree_count, ensemble.shap_cost
+        self.count = ensemble.tree_count
+        self.shap_cost = ensemble.tree_sum.cost if ensemble.tree_sum else math.inf
         self.shap_obstacle = ensemble.shap_obstacle
         self.shap_kind += ensemble.shap_remark
+        self.library = ensemble.library
+        self._base: Floats | None = None
 
     def leaves(self, batch: Batch) -> Indices:
         return self._model.ensemble.leaves(self._model.encode(batch))
 
     def shap(self, batch: Batch) -> TreeShap:
-        if self.shap_obstacle:
+        ensemble, cells = self._model.ensemble, self._model.encode(batch)
+        if ensemble.tree_sum is None:
             raise NotApplicable(self.shap_obstacle)
+        if self._base is None:  # it holds the intercept, which a file stores on the output's scale
+            self._base = ensemble.contributions(np.zeros((1, ensemble.width)))[0, :, -1]
+        return self._by_class(ensemble.tree_sum.shap(ensemble.as_seen(cells)), self._base)
+
+    def library_shap(self, batch: Batch) -> TreeShap:
         values = self._model.ensemble.contributions(self._model.encode(batch)).swapaxes(1, 2)
-        if values.shape[2] == 1 and self.scale == "log-odds":
-            values = np.concatenate([np.zeros_like(values), values], axis=2)
-        return TreeShap(values[:, :-1], values[0, -1])
+        return self._by_class(values[:, :-1], values[0, -1])
+
+    def _by_class(self, values: Floats, base: Floats) -> TreeShap:
+        if len(base) > 1 or self.scale == "amount":
+            return TreeShap(values, base)
+        return TreeShap(np.concatenate([np.zeros_like(values), values], axis=2), np.append(0, base))
 
 
 def _coded(column: Any, categories: pd.Index) -> Floats:

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import sys
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from auditkit.plugin import Floats, Indices, InputError, Matrix, combined_digest
+from auditkit_boosting import bare, xgboost_trees
 from auditkit_boosting.ensemble import Ensemble
 
 _CLASSIFYING = ("binary:logistic", "binary:logitraw", "multi:softprob", "multi:softmax")
@@ -19,7 +21,6 @@ _ADDING = (
     "reg:quantileerror",
 )
 _LINKED = ("reg:logistic", "reg:gamma", "reg:tweedie", "count:poisson")
-_MICROSECONDS_A_LEAF_AND_LEVEL = 0.008
 
 
 class XgBoost(Ensemble):
@@ -27,17 +28,16 @@ class XgBoost(Ensemble):
     shap_remark = " XGBoost counts a training case for more where the model was unsure of it."
 
     def __init__(self, model: Any, rounds: int | None) -> None:
-        import xgboost
-
-        is_wrapped = isinstance(model, xgboost.XGBModel)
+        is_wrapped = not bare.is_booster(model, "xgboost")
+        is_classifier = is_wrapped and isinstance(model, sys.modules["xgboost"].XGBClassifier)
         booster = model.get_booster() if is_wrapped else model
         self._missing = model.missing if is_wrapped and model.missing is not None else np.nan
         content = booster.save_raw("json")
         learner = json.loads(content)["learner"]
-        self.version, self.names = xgboost.__version__, booster.feature_names
+        self.version, self.names = bare.version("xgboost"), booster.feature_names
         self.width, self._types = booster.num_features(), booster.feature_types
         objective = learner["objective"]["name"]
-        if objective in _ADDING + _LINKED and not isinstance(model, xgboost.XGBClassifier):
+        if objective in _ADDING + _LINKED and not is_classifier:
             self.settle_regression(objective in _ADDING)
         elif objective not in _CLASSIFYING:
             raise self.refuse_objective(objective)
@@ -59,12 +59,15 @@ class XgBoost(Ensemble):
                 "XGBoost's Booster.predict uses all of them unless it is told otherwise."
             ]
         # A copy on the CPU, whatever the original was set up for.
-        whole = xgboost.Booster(model_file=content)
+        whole = bare.core("xgboost").Booster(model_file=booster.save_raw("ubj"))
         self._booster = whole if self._is_linear else whole[: self.rounds]
         self._booster.feature_names = None
         self.digest = combined_digest(hashlib.sha256(content).hexdigest(), str(self._missing))
-        self._measure(
-            [] if self._is_linear else body["trees"][: body["iteration_indptr"][self.rounds]]
+        self.tree_count = 0 if self._is_linear else body["iteration_indptr"][self.rounds]
+        if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in body.get("trees", ())):
+            self.shap_obstacle = "XGBoost has no SHAP values for leaves that hold several classes."
+        self.settle_trees(
+            lambda: xgboost_trees.read_trees(learner["gradient_booster"], self.tree_count)
         )
         self._read_categories(body.get("cats", {}).get("enc", []))
 
@@ -91,19 +94,14 @@ class XgBoost(Ensemble):
         values = self._booster.predict(self._matrix(cells), pred_contribs=True, strict_shape=True)
         return np.asarray(values, np.float64)
 
-    def _matrix(self, cells: Matrix) -> Any:
-        import xgboost
+    def as_seen(self, cells: Matrix) -> Floats:
+        return xgboost_trees.as_seen(cells, self._missing)
 
-        return xgboost.DMatrix(
+    def _matrix(self, cells: Matrix) -> Any:
+        # From the same copy of the library as the booster, which tests its type.
+        return sys.modules[type(self._booster).__module__].DMatrix(
             _rows(cells), missing=self._missing, feature_types=self._types, enable_categorical=True
         )
-
-    def _measure(self, trees: list[dict[str, Any]]) -> None:
-        self.tree_count = len(trees)
-        leaves = np.array([(len(tree["left_children"]) + 1) / 2 for tree in trees])
-        self.shap_cost = _MICROSECONDS_A_LEAF_AND_LEVEL * float(leaves @ (np.log2(leaves) + 1))
-        if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees):
-            self.shap_obstacle = "XGBoost has no SHAP values for leaves that hold several classes."
 
     def _read_categories(self, stored: list[dict[str, Any]]) -> None:
         self.categories, self.uncoded, self.numbered = {}, {}, {}

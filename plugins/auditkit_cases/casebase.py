@@ -7,20 +7,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
-from auditkit.plugin import Context, Dataset, Floats, Indices, batches, on_all_cores
+from auditkit.plugin import Context, Dataset, Floats, Indices, batches
 from auditkit.stats import Flags
-from auditkit_cases.copies import Marks, mark_cases, picture_marks
+from auditkit_cases.copies import Marks, mark_cases, with_picture_marks
 from auditkit_cases.library import Entry
 from auditkit_cases.rulings import Rulings, gather_rulings
 from auditkit_cases.settings import CaseSettings
 from auditkit_cases.views import Features, View, choose_view
 
 _SHARD = 8_192
-_GROUP = 16
-_SPARE = 5
-"""Further candidates, so that rounding in the fast scores cannot cost a true precedent."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +61,7 @@ class CaseBase:
         sources = self.sources[flat]
         parts = [
             read(self.datasets[source], self.rows[flat[sources == source]])
-            for source in np.unique(sources)
+            for source in np.flatnonzero(np.bincount(sources))
         ]
         joined = parts[0]
         if len(parts) > 1:
@@ -113,69 +109,26 @@ def retrieve(
         return Found(np.zeros((len(rows), 1), int), np.full((len(rows), 1), np.inf))
     marks = base.marks.by_split
     if context.subject.kind == "image":
-        marks = {
-            other.split: np.column_stack(
-                [marks[other.split], picture_marks(context, other, data, rows)]
-            )
-            for other in base.datasets
-        }
-    queries = base.view.features(data, rows)
+        marks = with_picture_marks(context, base.marks, base.datasets, data, rows)
+    queries, own = base.view.features(data, rows), marks[data.split][rows]
     shards = [
         (shard, base.collect(shard, lambda other, rows: marks[other.split][rows]))
         for shard in batches(among, _SHARD)
     ]
-    search = partial(_search, base, queries, marks[data.split][rows], count + _SPARE)
-    with threadpool_limits(1, "blas"):  # the tiles already fill the cores
-        best = context.map(search, shards, "Retrieving precedents")
-    scores, positions = (np.hstack(parts) for parts in zip(*best, strict=True))
-    order = np.argsort(scores, axis=1, kind="stable")[:, : count + _SPARE]
-    scores, positions = (np.take_along_axis(part, order, 1) for part in (scores, positions))
-    distances = np.concatenate(
-        [
-            base.view.distances(queries[at, None], base.collect(positions[at], base.view.features))
-            for at in batches(len(rows), max(_SHARD // positions.shape[1], 1))
-        ]
-    )
-    distances[scores == np.inf] = np.inf
-    order = np.lexsort((positions, distances))[:, :count]
+    best = context.map(partial(_search, base, queries, own, count), shards, "Retrieving precedents")
+    distances, positions = (np.hstack(parts) for parts in zip(*best, strict=True))
+    order = np.argsort(distances, axis=1, kind="stable")[:, :count]
     return Found(np.take_along_axis(positions, order, 1), np.take_along_axis(distances, order, 1))
 
 
 def _search(
     base: CaseBase, queries: Features, marks: Indices, count: int, shard: tuple[Indices, Indices]
 ) -> tuple[Floats, Indices]:
-    """One shard's best scores for each query, and whose they are."""
+    """One shard's least distances for each query, and whose they are."""
     positions, their_marks = shard
-    real = len(positions)
-    positions = np.resize(positions, real + -real % _GROUP)
-    prepared = base.view.prepare(base.collect(positions, base.view.features))
-    kinds = [
-        (own, theirs, np.flatnonzero(np.isin(theirs, own[own != 0])))
-        for own, theirs in zip(marks.T, their_marks.T, strict=True)
-    ]
-
-    def search_tile(tile: Indices) -> tuple[Floats, Indices]:
-        scores = base.view.scores(queries[tile], prepared)
-        scores[:, real:] = np.inf
-        for own, theirs, suspects in kinds:
-            query, suspect = np.nonzero(own[tile, None] == theirs[suspects])
-            scores[query, suspects[suspect]] = np.inf
-        columns = _least(scores, count)
-        return np.take_along_axis(scores, columns, 1), positions[columns]
-
-    tiles = on_all_cores(search_tile, batches(len(queries), base.view.tile))
-    return np.concatenate([tile[0] for tile in tiles]), np.concatenate([tile[1] for tile in tiles])
-
-
-def _least(scores: Floats, count: int) -> Indices:
-    """A row's `count` least scores lie in the `count` groups of columns with the least minima."""
-    groups = scores.shape[1] // _GROUP
-    minima = scores.reshape(len(scores), _GROUP, groups).min(axis=1)
-    best = np.argpartition(minima, min(count, groups) - 1, axis=1)[:, :count]
-    columns = (best[:, :, None] + groups * np.arange(_GROUP)).reshape(len(scores), -1)
-    candidates = np.take_along_axis(scores, columns, 1)
-    least = np.argpartition(candidates, min(count, columns.shape[1]) - 1, axis=1)[:, :count]
-    return np.take_along_axis(columns, least, 1)
+    precedents = base.collect(positions, base.view.features)
+    distances, found = base.view.nearest(precedents, queries, count, (their_marks, marks))
+    return distances, positions[found]
 
 
 def reuse(context: Context[CaseSettings], found: Found) -> Indices:

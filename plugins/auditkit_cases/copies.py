@@ -50,12 +50,29 @@ def mark_cases(datasets: Sequence[Dataset]) -> Marks:
     return Marks({split: np.column_stack(own) for split, own in marks.items()}, not coarse)
 
 
-def picture_marks(context: Context[Any], data: Dataset, probes: Dataset, rows: Indices) -> Indices:
-    """A mark for the content of each picture in `data` that may be one of the probes; else 0."""
-    digests = picture_digests(context, data, probes, rows)
-    marks = np.zeros(len(data), np.int64)
-    marks[list(digests)] = _hashed(pd.Series(list(digests.values()), dtype="str"))
-    return marks
+def with_picture_marks(
+    context: Context[Any], marks: Marks, datasets: Sequence[Dataset], probes: Dataset, rows: Indices
+) -> dict[str, Indices]:
+    """Add a mark for the content of those probes that may have a copy, and of the copies."""
+    space = choose_space(context, "embedding", datasets)
+    wanted, own = space.points(probes, rows), marks.by_split[probes.split][rows]
+    least = np.full(len(rows), np.inf)
+    for data in datasets:
+        for shard in batches(len(data), _SHARD):
+            apart = marks.by_split[data.split][shard], own
+            distances = kernels.nearest_points(space.points(data, shard), wanted, 1, marks=apart)[0]
+            least = np.minimum(least, distances[:, 0])
+    if not len(suspects := rows[least <= _ROUNDING * np.square(wanted).sum(axis=1)]):
+        return marks.by_split
+    extended = {}
+    for data in datasets:
+        digests, content = (
+            picture_digests(context, data, probes, suspects),
+            np.zeros(len(data), int),
+        )
+        content[list(digests)] = _hashed(pd.Series(list(digests.values()), dtype="str"))
+        extended[data.split] = np.column_stack([marks.by_split[data.split], content])
+    return extended
 
 
 def picture_digests(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from auditkit import wording
+from auditkit import kernels, wording
 from auditkit.plugin import Context, Dataset, Floats, Indices, Model, NotApplicable, batches
 from auditkit.similarity import Categories, ColumnSpace, Space, choose_space, place
 from auditkit_cases.sensitivity import column_weights
@@ -17,29 +17,19 @@ from auditkit_cases.settings import CaseSettings
 Features = NDArray[Any]
 """One row a case, in a form that only its view reads."""
 
-_CASES_FOR_A_CENTRE = 256
-
 
 class View(ABC):
     description: str
     """Completes "Cases are compared by …"."""
-    tile = 128
-    """How many queries to score at once."""
 
     @abstractmethod
     def features(self, data: Dataset, rows: Indices) -> Features: ...
 
     @abstractmethod
-    def prepare(self, precedents: Features) -> Any:
-        """Lay out a shard of precedents for `scores`."""
-
-    @abstractmethod
-    def scores(self, queries: Features, prepared: Any) -> Floats:
-        """``[queries, precedents]`` in float32, which rank as `distances` do but for rounding."""
-
-    @abstractmethod
-    def distances(self, queries: Features, precedents: Features) -> Floats:
-        """Between the cases in equal positions."""
+    def nearest(
+        self, precedents: Features, queries: Features, count: int, marks: tuple[Indices, Indices]
+    ) -> tuple[Floats, Indices]:
+        """Distances and positions, as `kernels.nearest_points` lays them out."""
 
     def closeness(self, distance: float) -> str:
         return f"distance {wording.number(distance, 2)}"
@@ -50,39 +40,21 @@ class PointView(View):
 
     mismatch_costs: Floats = np.zeros(0, np.float32)
 
-    def prepare(self, precedents: Features) -> Any:
-        points, levels = self._parts(precedents)
-        half_norms = np.einsum("ij,ij->i", points, points) / 2
-        return np.column_stack([points, half_norms]), levels.T.copy()
-
-    def scores(self, queries: Features, prepared: Any) -> Floats:
-        (points, levels), (others, other_levels) = self._parts(queries), prepared
-        scores: Floats = np.column_stack([-points, np.ones(len(points), np.float32)]) @ others.T
-        for own, theirs, cost in zip(levels.T, other_levels, self.mismatch_costs, strict=True):
-            scores += (own[:, None] != theirs) * (cost / 2)
-        return scores
-
-    def distances(self, queries: Features, precedents: Features) -> Floats:
-        points, levels = self._parts(queries - precedents)
-        squared = np.square(points).sum(axis=-1, dtype=np.float64)
-        distances: Floats = np.sqrt(squared + (levels != 0) @ self.mismatch_costs)
-        return distances
-
-    def _parts(self, features: Features) -> tuple[Features, Features]:
-        width = features.shape[-1] - len(self.mismatch_costs)
-        return features[..., :width], features[..., width:]
+    def nearest(
+        self, precedents: Features, queries: Features, count: int, marks: tuple[Indices, Indices]
+    ) -> tuple[Floats, Indices]:
+        squared, positions = kernels.nearest_points(
+            precedents, queries, count, marks=marks, costs=self.mismatch_costs
+        )
+        return np.sqrt(squared), positions
 
 
 class EmbeddingView(PointView):
-    def __init__(self, space: Space, base: Dataset) -> None:
+    def __init__(self, space: Space) -> None:
         self._space, self.description = space, space.description
-        # Far from the origin, the product in `scores` would lose the differences to rounding.
-        rows = np.linspace(0, len(base) - 1, _CASES_FOR_A_CENTRE).astype(int)
-        self._centre = np.median(space.points(base, rows), axis=0)
 
     def features(self, data: Dataset, rows: Indices) -> Features:
-        features: Features = self._space.points(data, rows) - self._centre
-        return features
+        return self._space.points(data, rows)
 
 
 class ColumnView(PointView):
@@ -106,7 +78,6 @@ class LeafView(View):
     """The share of the trees in which two cases land in different leaves."""
 
     description = "the share of the model's trees in which they reach the same leaf"
-    tile = 32
 
     def __init__(self, context: Context[CaseSettings], base: Dataset, rows: Indices) -> None:
         """The leaves of these sorted rows are kept, because every search needs them."""
@@ -121,22 +92,13 @@ class LeafView(View):
             return self._kept.take(places, axis=0)
         return _leaves(self._model, data, rows)
 
-    def prepare(self, precedents: Features) -> Any:
-        return precedents.T.copy()
-
-    def scores(self, queries: Features, prepared: Any) -> Floats:
-        apart = np.empty((len(queries), prepared.shape[1]), bool)
-        scores = np.zeros(apart.shape, np.float32)
-        for trees in batches(len(prepared), 255):  # as many as one byte can count
-            counts = np.zeros(apart.shape, np.uint8)
-            for tree in trees:
-                counts += np.not_equal(prepared[tree], queries[:, tree, None], apart).view(np.uint8)
-            scores += counts
-        return scores
-
-    def distances(self, queries: Features, precedents: Features) -> Floats:
-        distances: Floats = (queries != precedents).mean(axis=-1)
-        return distances
+    def nearest(
+        self, precedents: Features, queries: Features, count: int, marks: tuple[Indices, Indices]
+    ) -> tuple[Floats, Indices]:
+        common = np.result_type(precedents, queries)
+        precedents, queries = (side.astype(common, copy=False) for side in (precedents, queries))
+        apart, positions = kernels.nearest_codes(precedents, queries, count, marks=marks)
+        return apart / queries.shape[1], positions
 
     def closeness(self, distance: float) -> str:
         return f"same leaf in {1 - distance:.0%} of the trees"
@@ -167,4 +129,4 @@ def choose_view(
     space = choose_space(context, name, further)
     if isinstance(space, ColumnSpace):
         return ColumnView(space, column_weights(context, space, base))
-    return EmbeddingView(space, base)
+    return EmbeddingView(space)

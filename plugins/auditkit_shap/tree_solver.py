@@ -4,19 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from auditkit import stats
+from auditkit import stats, wording
 from auditkit.attribution.method import AttributionContext
 from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, gaps, natural_scorer
 from auditkit.attribution.solver import Values, shares, without_rounding
 from auditkit.attribution.tables import sample_rows
-from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, Trees, batches
+from auditkit.plugin import Check, Dataset, Estimate, Floats, Indices, Model, Trees, batches
 from auditkit_shap.checks import exactness_check
 from auditkit_shap.sampled_solver import LEAST_CASES, SampledSolver
 
 _MICROSECONDS = 1_500_000
 _MOST_MICROSECONDS = 15_000_000
 _MOST_CASES = 10_000
-_CASES_IN_A_SHARD = 256
+_CASES_IN_A_SHARD = 1024
+_CASES_COMPARED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +41,15 @@ class TreeSolver:
         people = None if test.people is None else test.people[rows]
         estimates = [stats.mean(column, people) for column in sizes.T]
         cases = {"cases": f"{len(rows):,} of {len(test):,}"}
-        values = self._report(estimates, max(error for _, error in shards), cases)
+        compared = context.rng("library").permutation(rows)[:_CASES_COMPARED]
+        checks = self._checks(max(error for _, error in shards), test, compared)
+        values = self._report(estimates, checks, cases)
         return replace(values, shares=shares(sizes, people))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         values, error = self._values(data, np.array([row]), np.array([contrast]))
-        return self._report([Estimate(value=value) for value in values[0]], error, {})
+        checks = self._checks(error, data, np.array([row]))
+        return self._report([Estimate(value=value) for value in values[0]], checks, {})
 
     def rough(self, model: Model, row: int, contrast: Contrast) -> Floats:
         return SampledSolver(self.context).rough(model, row, contrast)
@@ -61,14 +65,25 @@ class TreeSolver:
         error = np.abs(base + values.sum(axis=1) - real) / np.maximum(np.abs(real), 1)
         return without_rounding(values), float(error.max())
 
-    def _report(self, estimates: list[Estimate], error: float, procedure: dict[str, str]) -> Values:
+    def _checks(self, sum_error: float, data: Dataset, rows: Indices) -> list[Check]:
         compared = "The values come from the trees' structure. Their sum and the model's real score"
+        checks = [exactness_check("sum", compared, sum_error)]
+        if self.trees.library:
+            batch, routines = data.inputs.take(rows), (self.trees.shap, self.trees.library_shap)
+            ours, theirs = (self.scorer.scale * routine(batch).values for routine in routines)
+            error = float(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1))
+            compared = f"On {wording.count(len(rows), 'case')}, these values and {self.trees.library}'s own"
+            checks.append(exactness_check("agreement", compared, error))
+        return checks
+
+    def _report(
+        self, estimates: list[Estimate], checks: list[Check], procedure: dict[str, str]
+    ) -> Values:
         procedure = {
             "solver": self.trees.shap_kind,
             "background": "the cases that the trees were trained on",
         } | procedure
-        check = exactness_check("sum", compared, error)
-        return Values(estimates, self.scorer.unit, [check], procedure)
+        return Values(estimates, self.scorer.unit, checks, procedure)
 
 
 def tree_solver(context: AttributionContext) -> TreeSolver | None:

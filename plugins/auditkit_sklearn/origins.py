@@ -47,6 +47,7 @@ class PipelineTrees(Trees):
         self._trees, self._transform = trees, transform
         self.count, self.scale, self.shap_cost = trees.count, trees.scale, trees.shap_cost
         self.shap_kind, self.shap_obstacle = trees.shap_kind, trees.shap_obstacle
+        self.library = trees.library
         try:
             self._origins = _through(transformers, positions)
         except _Untraceable as stage:
@@ -62,6 +63,12 @@ class PipelineTrees(Trees):
         return self._trees.leaves(self._transform(batch))
 
     def shap(self, batch: Batch) -> TreeShap:
+        return self._traced(self._trees.shap, batch)
+
+    def library_shap(self, batch: Batch) -> TreeShap:
+        return self._traced(self._trees.library_shap, batch)
+
+    def _traced(self, shap: Callable[[Any], TreeShap], batch: Batch) -> TreeShap:
         if self.shap_obstacle:
             raise NotApplicable(self.shap_obstacle)
         width = len(self._origins)
@@ -70,7 +77,7 @@ class PipelineTrees(Trees):
         )
         size, parts = max(_CELLS_IN_A_BLOCK // width, 16), []
         for start in range(0, len(batch), size):
-            found = self._trees.shap(self._transform(batch.iloc[start : start + size]))
+            found = shap(self._transform(batch.iloc[start : start + size]))
             parts.append(np.stack([adder @ by_class for by_class in found.values.T]).T)
         return TreeShap(np.concatenate(parts), found.base)
 

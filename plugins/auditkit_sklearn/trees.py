@@ -17,10 +17,8 @@ from sklearn.tree import (
     ExtraTreeRegressor,
 )
 
+from auditkit.kernels import Tree, TreeSum
 from auditkit.plugin import Batch, Floats, Indices, NotApplicable, Trees, TreeShap, on_all_cores
-from auditkit_sklearn.tree_shap import Nodes, TreeSum
-
-_MICROSECONDS_A_NODE_AND_LEVEL = 0.001
 
 
 class OwnTrees(Trees):
@@ -32,8 +30,8 @@ class OwnTrees(Trees):
         self.is_amount: bool = is_regressor(estimator)
         if self.is_amount:
             self.scale = "amount"
-        levels = sum((min(d, estimator.n_features_in_) + 6) * n for d, n in depths_and_sizes)
-        self.shap_cost = _MICROSECONDS_A_NODE_AND_LEVEL * levels
+        depths, sizes = zip(*depths_and_sizes, strict=True)
+        self.shap_cost = TreeSum.microseconds(sizes, depths, estimator.n_features_in_)
 
     @abstractmethod
     def scores(self, batch: Batch) -> Floats:
@@ -66,7 +64,7 @@ class Forest(OwnTrees):
     def __init__(self, estimator: Any, members: list[Any]) -> None:
         self._trees = [member.tree_ for member in members]
         super().__init__(estimator, [(tree.max_depth, tree.node_count) for tree in self._trees])
-        self.shap_cost *= 1 if self.is_amount else len(estimator.classes_) / 2
+        self.shap_cost *= 1 if self.is_amount else max(len(estimator.classes_) - 1, 1)
 
     def _checked(self, batch: Batch) -> Any:
         extra = {} if hasattr(self.estimator, "estimators_") else {"check_input": True}
@@ -86,12 +84,12 @@ class Forest(OwnTrees):
     @cached_property
     def _sum(self) -> TreeSum:
         first = 0 if self.is_amount else 1
-        return TreeSum([_nodes(t, t.value[:, 0, first:] / self.count) for t in self._trees])
+        return TreeSum([_tree(t, t.value[:, 0, first:] / self.count) for t in self._trees])
 
     def shap(self, batch: Batch) -> TreeShap:
         values, base = self._sum.shap(_dense(self._checked(batch))), self._sum.base
         if self.is_amount:
-            return TreeShap(values, np.ravel(base))
+            return TreeShap(values, base)
         # Probabilities add up to one, which settles the first class.
         first = -values.sum(axis=2, keepdims=True)
         return TreeShap(np.concatenate([first, values], axis=2), np.r_[1 - np.sum(base), base])
@@ -108,11 +106,11 @@ class _Boosting(OwnTrees):
     def _start(self, batch: Batch) -> Floats: ...
 
     @abstractmethod
-    def _nodes_by_output(self) -> list[list[Nodes]]: ...
+    def _members(self) -> list[Tree]: ...
 
     @cached_property
-    def _sums(self) -> list[TreeSum]:
-        return [TreeSum(trees) for trees in self._nodes_by_output()]
+    def _sum(self) -> TreeSum:
+        return TreeSum(self._members())
 
     def scores(self, batch: Batch) -> Floats:
         if self.is_amount:
@@ -123,9 +121,7 @@ class _Boosting(OwnTrees):
     def shap(self, batch: Batch) -> TreeShap:
         if self.shap_obstacle:
             raise NotApplicable(self.shap_obstacle)
-        cells = self._cells(batch)
-        values = np.concatenate([trees.shap(cells) for trees in self._sums], axis=2)
-        base = self._start(batch) + np.ravel([trees.base for trees in self._sums])
+        values, base = self._sum.shap(self._cells(batch)), self._start(batch) + self._sum.base
         return TreeShap(self._by_class(values), self._by_class(base))
 
     def _by_class(self, margins: Floats) -> Floats:
@@ -161,12 +157,9 @@ class GradientBoosting(_Boosting):
         start: Floats = self.estimator._raw_predict_init(self._checked(batch[:1]))[0]
         return start
 
-    def _nodes_by_output(self) -> list[list[Nodes]]:
-        rate = self.estimator.learning_rate
-        return [
-            [_nodes(member.tree_, rate * member.tree_.value[:, 0]) for member in members]
-            for members in self.estimator.estimators_.T
-        ]
+    def _members(self) -> list[Tree]:
+        rate, outputs = self.estimator.learning_rate, self.estimator.estimators_.shape[1]
+        return [_tree(t, rate * t.value[:, 0], at % outputs) for at, t in enumerate(self._trees)]
 
 
 class HistogramBoosting(_Boosting):
@@ -203,25 +196,26 @@ class HistogramBoosting(_Boosting):
     def _start(self, batch: Batch) -> Floats:
         return np.ravel(self.estimator._baseline_prediction)
 
-    def _nodes_by_output(self) -> list[list[Nodes]]:
-        by_output = zip(*self.estimator._predictors, strict=True)
-        return [[self._nodes(tree) for tree in trees] for trees in by_output]
+    def _members(self) -> list[Tree]:
+        outputs = len(self.estimator._predictors[0])
+        return [self._tree(tree, at % outputs) for at, tree in enumerate(self._trees)]
 
-    def _nodes(self, tree: Any) -> Nodes:
+    def _tree(self, tree: Any, output: int) -> Tree:
         nodes = tree.nodes
         is_leaf = nodes["is_leaf"].astype(bool)
         by_category = nodes["is_categorical"].astype(bool) & ~is_leaf
-        categories = np.zeros((len(nodes), 8), np.uint32)
-        categories[by_category] = tree.raw_left_cat_bitsets[nodes["bitset_idx"][by_category]]
-        return Nodes(
+        words = tree.raw_left_cat_bitsets[nodes["bitset_idx"][by_category]]
+        owner, word, bit = np.nonzero(words[..., None] >> np.arange(32) & 1)
+        return Tree(
             np.where(is_leaf, -1, nodes["left"].astype(np.intp)),
             nodes["right"].astype(np.intp),
             np.arange(self.estimator.n_features_in_)[self._order][nodes["feature_idx"]],
             np.where(by_category, np.nan, nodes["num_threshold"]),
             nodes["missing_go_to_left"],
-            categories,
-            nodes["count"].astype(np.float64),
+            nodes["count"],
             nodes["value"][:, None],
+            output,
+            np.column_stack([np.flatnonzero(by_category)[owner], 32 * word + bit]),
         )
 
 
@@ -233,14 +227,14 @@ def _dense(cells: Any) -> Floats:
     return np.asarray(cells.toarray() if sparse.issparse(cells) else cells)
 
 
-def _nodes(tree: Any, value: Floats) -> Nodes:
-    return Nodes(
+def _tree(tree: Any, value: Floats, output: int = 0) -> Tree:
+    return Tree(
         tree.children_left,
         tree.children_right,
         tree.feature,
         tree.threshold,
         tree.missing_go_to_left,
-        np.empty((tree.node_count, 0), np.uint32),
         tree.weighted_n_node_samples,
         value,
+        output,
     )

@@ -62,5 +62,9 @@ def assert_adds_up(subject):
     scores = outputs.logits if trees.scale == "log-odds" else outputs.probabilities
     assert found.values.shape == (*batch.shape, scores.shape[1])
     np.testing.assert_allclose(found.base + found.values.sum(axis=1), scores, atol=2e-5)
+    if trees.library:
+        theirs = trees.library_shap(batch)
+        np.testing.assert_allclose(found.values, theirs.values, atol=2e-6)
+        np.testing.assert_allclose(found.base, theirs.base, atol=2e-6)
     assert trees.leaves(batch).shape == (len(batch), trees.count)
     return found

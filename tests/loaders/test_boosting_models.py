@@ -1,4 +1,6 @@
 import json
+import pickle
+import subprocess
 import sys
 
 import lightgbm as lgb
@@ -8,6 +10,7 @@ import pytest
 import skops.io
 import xgboost as xgb
 from loaders_kit import NUMBERS, TEXT, applicants, assert_adds_up, assert_predicts, batch_of, load
+from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
@@ -138,6 +141,72 @@ def test_variants_without_exact_values_say_so(model):
     assert trees.leaves(batch_of(subject)).shape == (len(inputs), trees.count)
     with pytest.raises(NotApplicable, match=trees.shap_obstacle):
         trees.shap(batch_of(subject))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        xgboost(max_cat_to_onehot=1),
+        xgboost(max_cat_to_onehot=100),
+        xgboost(missing=0, gamma=3),
+        xgboost(tree_method="exact", enable_categorical=False, gamma=3),
+        lightgbm(min_data_per_group=1, cat_smooth=0),
+        lightgbm(zero_as_missing=True),
+        lightgbm(use_missing=False),
+    ],
+)
+def test_cells_on_every_edge_go_where_the_library_sends_them(model):
+    rng = np.random.default_rng(0)
+    cells = np.column_stack([rng.integers(-3, 4, (900, 2)) / 10, rng.integers(70, size=900)])
+    labels = (cells[:, 0] * cells[:, 1] + (cells[:, 2] % 3 - 1) / 30 > 0).astype(int)
+    cells[::9, 0] = cells[::11, 2] = np.nan
+    if isinstance(model, lgb.LGBMModel):
+        model.fit(cells, labels, categorical_feature=[2])
+    else:
+        model.set_params(feature_types=["q", "q", "c" if model.enable_categorical else "q"])
+        model.fit(cells, labels)
+    trees = load(model, pd.DataFrame(cells).add_prefix("x"), labels).model.trees
+    steps = np.arange(-7, 8) / 20
+    edges = [*steps, *np.nextafter(steps, 9), *np.nextafter(steps, -9), 1e-36, -1e-36, 1e30, np.nan]
+    codes = [*range(72), -1, -0.5, 2.5, 1000, 2**24, np.nan]
+    odd = np.column_stack([rng.choice(edges, (2000, 2)), rng.choice(codes, 2000)])
+    for batch in (odd, odd.astype(np.float32), sparse.csr_array(odd)):
+        theirs = trees.library_shap(batch).values
+        assert np.abs(theirs).max(axis=(0, 2)).all()
+        np.testing.assert_allclose(trees.shap(batch).values, theirs, atol=2e-6)
+
+
+def test_a_tree_that_loops_is_refused(tmp_path):
+    content = json.loads(booster(xgboost().fit(X, Y)).save_raw("json"))
+    content["learner"]["gradient_booster"]["model"]["trees"][0]["left_children"][2] = 1
+    (tmp_path / "m.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match="XGBoost model is damaged"):
+        load(None, NEW, NEW_Y, tmp_path, path="m.json")
+
+
+@pytest.mark.parametrize(("make", "name"), [(xgboost, "m.ubj"), (lightgbm, "m.txt")])
+def test_a_native_file_needs_no_scikit_learn_and_leaves_the_library_whole(make, name, tmp_path):
+    model = make().fit(X[NUMBERS], Y)
+    saved(model, tmp_path, name)
+    script = f"""
+import pickle, sys
+from pathlib import Path
+from auditkit.plugin import Config
+from auditkit_boosting.loader import BoostingLoader
+config = Config(system={{"name": "Test"}}, model={{"path": "{name}"}}, data={{}})
+loader = BoostingLoader()
+model = loader.adopt(loader.load(config, Path()).value, config, Path())
+Path("sent").write_bytes(pickle.dumps(model))
+assert not {{"sklearn", "torch"}} & set(sys.modules)
+from {make.__name__} import {type(model).__name__} as Wrapper
+from sklearn.base import is_classifier
+assert is_classifier(Wrapper(n_estimators=1).fit([[0], [1]], [0, 1]))
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    sent = pickle.loads((tmp_path / "sent").read_bytes())
+    expected = model.predict_proba(NEW[NUMBERS])
+    np.testing.assert_allclose(sent.probabilities(NEW[NUMBERS]), expected, atol=1e-6)
+    assert sent.trees.shap(NEW[NUMBERS]).values.any()
 
 
 def test_a_linear_booster_has_no_trees():

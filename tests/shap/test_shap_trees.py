@@ -73,3 +73,22 @@ def test_values_must_add_up_to_the_models_real_score(second_stump, failures):
     model = Formula(lambda t: np.sign(t.x0) + second_stump * np.sign(t.x1))
     model.trees = OneStump()
     assert failed(attribute("shap", model, None, normal_table(30, 2))[0]) == failures
+
+
+class StumpWithALibrary(OneStump):
+    library = "Stumps"
+
+    def __init__(self, moved):
+        self.moved = moved
+
+    def library_shap(self, batch):
+        found = self.shap(batch)
+        found.values[:, :, 1] += [-self.moved, self.moved]
+        return found
+
+
+@pytest.mark.parametrize(("moved", "failures"), [(0, []), (0.01, ["agreement"])])
+def test_values_that_add_up_must_also_be_the_librarys(moved, failures):
+    model = Formula(lambda t: np.sign(t.x0))
+    model.trees = StumpWithALibrary(moved)
+    assert failed(attribute("shap", model, None, normal_table(30, 2))[0]) == failures
