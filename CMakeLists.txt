@@ -3,7 +3,8 @@ project(auditkit LANGUAGES CXX)
 
 option(AUDITKIT_SANITIZE "Build the kernels with AddressSanitizer" OFF)
 set(AUDITKIT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc can")
-set(AUDITKIT_CUDA_TARGETS "-arch=compute_75;-code=compute_75,sm_90" CACHE STRING
+set(AUDITKIT_CUDA_TARGETS -gencode=arch=compute_90a,code=sm_90a
+    -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_75,code=compute_75 CACHE STRING
     "nvcc options: machine code for Hopper, and PTX that the driver compiles for other GPUs")
 
 set(CMAKE_CXX_STANDARD 20)

@@ -1,6 +1,6 @@
 """Times the kernels beside torch: python benchmarks/kernels_speed.py.
 
-Times are in milliseconds, with how many times faster we are in brackets.
+Times are in milliseconds, or microseconds on a GPU, with how many times faster we are in brackets.
 """
 
 import argparse
@@ -29,10 +29,13 @@ class Case:
     rivals: dict[str, list[Call]]  # Each column shows the fastest of its calls.
 
 
+_CUDA_KERNELS = ("min_distances", "rbf_sums", "head_hvp")
+
+
 def best_time(call: Call, seconds: float = 0.25) -> tuple[Tensor, float]:
     """The result, and the fastest of the calls that fit in the time, and of at least two."""
     times: list[float] = []
-    while len(times) < 2 or sum(times) < seconds:
+    while len(times) < 2 or sum(times[1:]) < seconds:  # The first may load code.
         start = time.perf_counter()
         result = call()
         if result.is_cuda:
@@ -52,11 +55,11 @@ WAYS = (functional.linear, product)
 
 def matrix_product_rate(dtype: torch.dtype) -> float:
     left, right = torch.randn(4096, 512, dtype=dtype), torch.randn(1024, 512, dtype=dtype)
-    calls = [lambda: left @ right.T, lambda: product(left, right)]
-    if left.is_cpu:
-        calls.append(lambda: torch.from_numpy(left.numpy() @ right.numpy().T))
-    else:
-        left = left.repeat(16, 1)  # Enough to fill a GPU.
+    calls = [
+        lambda: left @ right.T,
+        lambda: product(left, right),
+        lambda: torch.from_numpy(left.numpy() @ right.numpy().T),
+    ]
     rate = 2 * left.numel() * len(right) / min(best_time(call, 0.4)[1] for call in calls)
     time.sleep(0.3)  # numpy's threads spin for a while after their work.
     return rate
@@ -103,16 +106,18 @@ def rbf_case(n: int, m: int | None, c: int, columns: bool = False) -> Case:
     points, gamma = torch.randn(n, c), 0.5 / c
     others = points if m is None else torch.randn(m, c)
     point_terms = -gamma * points.square().sum(1, keepdim=True)
-    blocks = math.ceil(n * len(others) / 2**21)
+    # A GPU gains either from blocks that fit its cache, or from few launches.
+    sizes = (2**21,) if points.is_cpu else (2**23, 2**29)
+    cuts = [math.ceil(n * len(others) / size) for size in sizes]
 
     def finish(terms: Iterator[Tensor]) -> Tensor:
         return torch.cat(list(terms)).T if columns else torch.cat([t.sum(1) for t in terms])
 
-    def reference() -> Tensor:
+    def reference(blocks: int) -> Tensor:
         distances = (torch.cdist(block, others) for block in points.chunk(blocks))
         return finish(torch.exp(-gamma * block.square()) for block in distances)
 
-    def expanded(multiply: Callable[..., Tensor]) -> Tensor:
+    def expanded(multiply: Callable[..., Tensor], blocks: int) -> Tensor:
         """Has the points' norms for free."""
         scaled, other_terms = 2 * gamma * others, -gamma * others.square().sum(1)
         pairs = zip(points.chunk(blocks), point_terms.chunk(blocks), strict=True)
@@ -123,7 +128,10 @@ def rbf_case(n: int, m: int | None, c: int, columns: bool = False) -> Case:
         f"{kernel.__name__} n={n} {'symmetric' if m is None else f'm={m}'} c={c}",
         n * c * (n if m is None else 2 * m),
         partial(kernel, points, others, gamma),
-        {"Reference": [reference], "Best torch": [partial(expanded, way) for way in WAYS]},
+        {
+            "Reference": [partial(reference, blocks) for blocks in cuts],
+            "Best torch": [partial(expanded, way, blocks) for way in WAYS for blocks in cuts],
+        },
     )
 
 
@@ -278,6 +286,45 @@ def compare(case: Case, rates: dict[torch.dtype, float]) -> list[str]:
     return [*cells, f"{case.flops / ours / rates[result.dtype]:.0%}"]
 
 
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
+def compare_on_gpu(case: Case) -> list[str]:
+    """Errors are from the float64 twin, as a share of the result's largest entry."""
+    with kernels.use_backend("torch"):
+        exact = case.ours().detach()
+
+    def fastest(calls: list[Call]) -> tuple[float, str]:
+        result, seconds = min((best_time(call, 0.04) for call in calls), key=lambda run: run[1])
+        error = float((result.detach() - exact).abs().max() / exact.abs().max())
+        assert error < 1e-2, case.name
+        return seconds, f"{error:.0e}"
+
+    ours, error = fastest([case.ours])
+    times, errors = [f"{1e6 * ours:,.0f}"], [error]
+    for tf32 in (False, True):
+        allow_tf32(tf32)
+        seconds, error = fastest([call for calls in case.rivals.values() for call in calls])
+        times.append(f"{1e6 * seconds:,.0f} ({seconds / ours:.1f}×)")
+        errors.append(error)
+    allow_tf32(False)
+    return [case.name, *times, ", ".join(errors)]
+
+
+def print_gpu_table(chosen: Iterator[Case], device: str) -> None:
+    print(torch.cuda.get_device_name(device))
+    print("\n| Case | Ours | Best torch | With TF32 | Their errors |\n|---|--:|--:|--:|--:|")
+    allow_tf32(False)
+    while True:
+        with torch.device(device):  # It slows every torch call, so it ends before the timing.
+            case = next(chosen, None)
+        if case is None:
+            return
+        if case.name.startswith(_CUDA_KERNELS):
+            print("|", " | ".join(compare_on_gpu(case)), "|", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -288,16 +335,16 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False  # The rivals must be as accurate as we are.
-    if options.device != "cpu":  # It slows every torch call a little.
-        torch.set_default_device(options.device)
+    chosen = (case for case in cases() if options.only in case.name)
     with kernels.use_backend(options.backend):
         backend, threads = kernels.backend(options.device), torch.get_num_threads()
         print(f"{backend}, {threads} threads, torch {torch.__version__}")
+        if options.device != "cpu":
+            print_gpu_table(chosen, options.device)
+            return
         rates = {dtype: matrix_product_rate(dtype) for dtype in (torch.float32, torch.float64)}
         for dtype, rate in rates.items():
             print(f"Best matrix product in {dtype}: {rate / 1e9:.0f} GFLOP/s")
-        chosen = (case for case in cases() if options.only in case.name)
         for rivals, table in groupby(chosen, lambda case: list(case.rivals)):
             print("\n| Case | Ours |", " | ".join(rivals), "| Share of that rate |")
             print("|---|" + "--:|" * (len(rivals) + 2))

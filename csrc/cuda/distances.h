@@ -1,157 +1,229 @@
-// The nearest patch to each prototype. As on the CPU, scores ‖x‖²/2 − x·p with a bound on their
-// rounding error rule out nearly every patch, and direct float64 distances decide between the rest.
+// The nearest patch to each prototype. A product in half precision, with a bound on its error,
+// rules out nearly every patch, and direct float64 distances decide between the rest.
+//
+// For a centred patch of length a and prototype of length b, at an angle whose cosine is t, the
+// score a·(a/2 − b·t) orders the patches as their distances do. With c channels:
+// - Rounding both sides to halves moves t by at most 2⁻¹⁰, by the Cauchy-Schwarz inequality.
+// - Tensor cores truncate, which costs t less than 2⁻²² a term. Twice that, for c + 16 terms, also
+//   covers the centring, the scaling, halves that underflow and the arithmetic below.
+// - a² is a sum of floats, and so is right to within (c + 16)·2⁻²³ of itself.
+// - The float64 distances have errors of their own, below (c + 16)·2⁻⁵²·(a + b)², and may tie.
 #pragma once
 
-#include <limits>
-
+#include "points.h"
 #include "tile.h"
 
 namespace auditkit::cuda {
 
-// A block searches one segment of one image for 128 prototypes.
-template <class T>
-struct MinDistances {
-  const T* patches;     // [images, count, width]
-  const T* prototypes;  // [prototype_count, width]
-  const T* centre;      // [width]
-  double* distances;    // [images, segments, prototype_count]
-  Index* winners;       // Likewise.
-  Index count, prototype_count, width, segment_size;
+// What one tile of patches holds for one prototype.
+struct alignas(8) Shortlist {
+  float low, high;        // Bounds on the tile's least score.
+  unsigned survivors[4];  // By thread of the quad, and then by that thread's column.
+};
 
+// A block screens one tile of one image's patches for 128 prototypes.
+template <int Width>
+struct Screen {
+  const Half *patches, *prototypes;
+  const float *patch_lengths, *prototype_lengths;
+  Shortlist* shortlists;  // [prototype_count, images, tiles]
+  Index images, count, prototype_count, width, stride;
+
+  using Shared = Tile<Half, Width>;
+  static constexpr int kResident = Shared::kResident;
+  AUDITKIT_ANYWHERE Index tiles() const { return divide_up(count, Width); }
+  Index blocks() const { return images * tiles() * divide_up(prototype_count, kRows); }
+
+  AUDITKIT_DEVICE Collective run(Index block, int thread, Shared& tile) const {
+    const unsigned groups = divide_up(prototype_count, kRows), part = unsigned(block) / groups;
+    const Index top = unsigned(block) % groups * Index{kRows};
+    const Index start = part % unsigned(tiles()) * Index{Width};
+    const Index first = part / unsigned(tiles()) * count + start;
+    const int rows = lesser(kRows, prototype_count - top), columns = lesser(Width, count - start);
+    typename Shared::Sums cells;
+    AUDITKIT_TOGETHER(tile.multiply(Rows<Half>{prototypes + top * stride, stride, rows},
+                                    {patches + first * stride, stride, columns}, stride, thread,
+                                    cells));
+
+    const float terms = float(width + 16), cosine_error = 0x1p-10f + terms * 0x1p-21f;
+    const float more = 0.5f + terms * 0x1p-23f, less = 0.5f - terms * 0x1p-23f;
+    float b[2], bounds[4] = {INFINITY, INFINITY, INFINITY, INFINITY};  // Two lows and two highs.
+    AUDITKIT_UNROLL
+    for (int i = 0; i < 2; ++i)
+      b[i] = prototype_lengths[top + lesser(cell_row(thread, i), rows - 1)];
+    AUDITKIT_UNROLL
+    for (int j = 0; j < cells.kColumns; ++j) {
+      // Columns past the end are too far away to matter.
+      const int column = cell_column(thread, j);
+      const float a = column < columns ? patch_lengths[first + column] : 10 * kLongest;
+      AUDITKIT_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        const float factor = b[i] / (kHalfLength * kHalfLength), doubt = b[i] * cosine_error;
+        const float high = a * (a * more + doubt - factor * cells(i, j));
+        // NaN becomes −∞ here and is passed over there, so it neither is ruled out nor rules out.
+        const float low = fmaxf(a * (a * less - doubt - factor * cells(i, j)), -INFINITY);
+        bounds[i] = fminf(bounds[i], low), bounds[2 + i] = fminf(bounds[2 + i], high);
+        cells.sums[cells.place(i, j)] = low;
+      }
+    }
+    AUDITKIT_TOGETHER(fold<4>(thread, bounds, Least()));
+    AUDITKIT_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const float slack = b[i] * b[i] * (terms * 0x1p-50f) + 2 * kShortest * kShortest;
+      const float high = fminf(bounds[2 + i] + slack, INFINITY);
+      unsigned survivors = 0;
+      AUDITKIT_UNROLL
+      for (int j = 0; j < cells.kColumns; ++j)
+        if (cells(i, j) <= high) survivors |= 1u << j;
+      if (cell_row(thread, i) >= rows) continue;
+      Shortlist& list = shortlists[(top + cell_row(thread, i)) * images * tiles() + part];
+      list.survivors[thread % 4] = survivors;
+      if (thread % 4 == 0) list.low = bounds[i], list.high = high;
+    }
+  }
+};
+
+// A crew of threads takes the direct distances of one prototype to one image's survivors. For long
+// images, all of a block's crews share that work.
+template <class T, bool Shares>
+struct Decide {
+  const T *patches, *prototypes;
+  const Shortlist* shortlists;
+  T* distances;  // [images, stride], of which the first prototype_count
+  Index* winners;
+  Index images, count, prototype_count, width, stride, tiles, tile_width;
+
+  static constexpr int kResident = 4, kLanes = 8, kCrews = kThreads / kLanes;
+  static constexpr int kTeam = Shares ? kCrews : 1;
+  Index blocks() const { return divide_up(images * prototype_count * kTeam, kCrews); }
+
+  struct Candidate {
+    double distance;
+    Index patch;
+
+    // NaN wins, and then the first patch, as in torch.min.
+    AUDITKIT_DEVICE void take_if_better(Candidate other) {
+      const bool is_nan = distance != distance, other_is_nan = other.distance != other.distance;
+      const bool ties = is_nan ? other_is_nan : other.distance == distance;
+      if (ties ? other.patch < patch : !is_nan && !(other.distance > distance)) *this = other;
+    }
+  };
   struct Shared {
-    Tile<T> tile;
-    T highs[kBands][kColumns], limits[kColumns];
-    std::uint8_t survivors[kBands][kColumns];
+    float ceilings[kCrews];
+    Candidate best[kCrews];
   };
 
   AUDITKIT_DEVICE Collective run(Index block, int thread, Shared& shared) const {
-    const Index groups = divide_up(prototype_count, kColumns), part = block / groups;
-    const Index segments = divide_up(count, segment_size), first = block % groups * kColumns;
-    const Index start = part % segments * segment_size, end = lesser(start + segment_size, count);
-    const T* image = patches + part / segments * count * width;
-    const Centred<T> right{prototypes + first * width, centre, width,
-                           int(lesser(kColumns, prototype_count - first)), 1};
-    Cells<T> cells{thread, {}};
-    T ceiling = kInfinity;
-    double best = 0;
-    Index winner = -1;
+    const int crew = thread / kLanes, lane = thread % kLanes, member = crew % kTeam;
+    const Index pair = lesser((block * kCrews + crew) / kTeam, images * prototype_count - 1);
+    const Index prototype = pair / images, image = pair - prototype * images;
+    const Shortlist* lists = shortlists + pair * tiles;
 
-    for (Index top = start; top < end; top += kRows) {
-      const Centred<T> left{image + top * width, centre, width, int(lesser(kRows, end - top)), 1};
-      AUDITKIT_TOGETHER(shared.tile.template multiply<true>(left, right, width, cells));
-      bound_scores(cells, left.lines, shared);
+    float ceiling[1] = {INFINITY};
+    for (Index tile = member * kLanes + lane; tile < tiles; tile += kTeam * kLanes)
+      ceiling[0] = fminf(ceiling[0], lists[tile].high);
+    AUDITKIT_TOGETHER(fold<kLanes>(thread, ceiling, Least()));
+    if constexpr (Shares) {
+      if (lane == 0) shared.ceilings[crew] = ceiling[0];
       AUDITKIT_BARRIER();
-      for (int band = 0; band < kBands; ++band)
-        if (shared.highs[band][thread] < ceiling) ceiling = shared.highs[band][thread];
-      shared.limits[thread] = ceiling + 2 * error(shared.tile.columns.half_norms[thread]);
-      AUDITKIT_BARRIER();
-      mark_survivors(cells, shared);
-      AUDITKIT_BARRIER();
-
-      // Each pass takes every column's next survivor, so that a warp's threads work together.
-      std::uint64_t waiting = 0;
-      for (int band = 0; band < kBands && thread < right.lines; ++band)
-        waiting |= std::uint64_t{shared.survivors[band][thread]} << band * kCells;
-      for (waiting &= ~std::uint64_t{0} >> (kRows - left.lines); waiting; waiting &= waiting - 1) {
-        const Index patch = top + lowest_bit(waiting);
-        const double distance =
-            direct_distance(image + patch * width, right.points + thread * width, width);
-        if (winner < 0 || (best == best && !(distance >= best))) best = distance, winner = patch;
-      }
+      for (const float other : shared.ceilings) ceiling[0] = fminf(ceiling[0], other);
     }
-    if (thread < right.lines) {
-      distances[part * prototype_count + first + thread] = best;
-      winners[part * prototype_count + first + thread] = winner;
+
+    // Each pass takes every crew's next survivor, so that a warp's crews work together.
+    Candidate best{INFINITY, count};
+    Survivors survivors{lists, member - kTeam};
+    for (Index patch; (patch = survivors.next(*this, ceiling[0])) >= 0;) {
+      double distance[1] = {direct_distance<kLanes>(patches + (image * count + patch) * width,
+                                                    prototypes + prototype * width, width, lane)};
+      AUDITKIT_TOGETHER(fold<kLanes>(thread, distance, Sum()));
+      best.take_if_better({distance[0], patch});
+    }
+    if constexpr (Shares) {
+      if (lane == 0) shared.best[crew] = best;
+      AUDITKIT_BARRIER();
+      if (thread == 0)
+        for (const Candidate& other : shared.best) best.take_if_better(other);
+    }
+    if (lane == 0 && member == 0 && block * kCrews + crew < images * prototype_count * kTeam) {
+      distances[image * stride + prototype] = T(best.distance);
+      winners[image * stride + prototype] = best.patch;
     }
   }
 
  private:
-  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
-  static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
-  static constexpr T kSmallest = std::numeric_limits<T>::min();
+  struct Survivors {
+    const Shortlist* lists;
+    Index tile;
+    unsigned waiting[4] = {};
 
-  // One point's share of a score's error. Wherever a score might overflow or be NaN, so does this,
-  // and nothing is ruled out.
-  AUDITKIT_DEVICE T error(T half_norm) const {
-    return half_norm * 8 * ((width + 8) * kEpsilon / 8) + kSmallest * width;
-  }
-
-  // Turns the sums into lower bounds on the scores, and leaves the least upper bound of each band.
-  AUDITKIT_DEVICE void bound_scores(Cells<T>& cells, int rows, Shared& shared) const {
-    AUDITKIT_UNROLL
-    for (int j = 0; j < kCells; ++j) {
-      T high = kInfinity;
-      AUDITKIT_UNROLL
-      for (int i = 0; i < kCells; ++i) {
-        const T half_norm = shared.tile.rows.half_norms[cells.row(i)];
-        const T score = half_norm - cells.sums[i][j], doubt = error(half_norm);
-        if (cells.row(i) < rows && score + doubt < high) high = score + doubt;
-        cells.sums[i][j] = score - doubt;
+    // The next patch, or −1.
+    AUDITKIT_DEVICE Index next(const Decide& kernel, float ceiling) {
+      for (;;) {
+        while (!(waiting[0] | waiting[1] | waiting[2] | waiting[3])) {
+          do {
+            if ((tile += kTeam) >= kernel.tiles) return -1;
+          } while (lists[tile].low > ceiling);
+          AUDITKIT_UNROLL
+          for (int quad = 0; quad < 4; ++quad) waiting[quad] = lists[tile].survivors[quad];
+        }
+        int column = -1;
+        AUDITKIT_UNROLL
+        for (int quad = 0; quad < 4; ++quad)
+          if (column < 0 && waiting[quad]) {
+            column = cell_column(quad, lowest_bit(waiting[quad]));
+            waiting[quad] &= waiting[quad] - 1;
+          }
+        const Index patch = tile * kernel.tile_width + column;
+        if (patch < kernel.count) return patch;
       }
-      shared.highs[cells.band()][cells.column(j)] = high;
     }
-  }
-
-  AUDITKIT_DEVICE static void mark_survivors(const Cells<T>& cells, Shared& shared) {
-    AUDITKIT_UNROLL
-    for (int j = 0; j < kCells; ++j) {
-      unsigned bits = 0;
-      AUDITKIT_UNROLL
-      for (int i = 0; i < kCells; ++i)
-        bits |= unsigned(!(cells.sums[i][j] > shared.limits[cells.column(j)])) << i;
-      shared.survivors[cells.band()][cells.column(j)] = bits;
-    }
-  }
+  };
 };
 
-// A thread sums one entry of the patches' gradient, over the prototypes that its patch won.
 template <class T>
-struct PatchGradients {
-  const T *patches, *prototypes, *upstream;
-  const Index* winners;  // [images, prototype_count], sorted within each image
-  const Index* order;    // The prototype that each of those belongs to.
-  T* gradients;
+struct MinDistances {
+  const T* patches;     // [images, count, width]
+  const T* prototypes;  // [prototype_count, width]
+  T* distances;         // [images, prototype_count]
+  Index* winners;       // Likewise.
   Index images, count, prototype_count, width;
 
-  struct Shared {};
-
-  AUDITKIT_DEVICE void run(Index block, int thread, Shared&) const {
-    const Index entry = block * kThreads + thread;
-    if (entry >= images * count * width) return;
-    const Index patch = entry / width % count, first = entry / width / count * prototype_count;
-    Index low = first;
-    for (Index high = first + prototype_count; low < high;) {
-      const Index middle = (low + high) / 2;
-      winners[middle] < patch ? low = middle + 1 : high = middle;
-    }
-    T sum = 0;
-    for (; low < first + prototype_count && winners[low] == patch; ++low)
-      sum += 2 * upstream[first + order[low]] *
-             (patches[entry] - prototypes[order[low] * width + entry % width]);
-    gradients[entry] = sum;
+  void operator()(Job& job) const {
+    if (images == 0 || prototype_count == 0) return;
+    with_width(count, [&](auto tile_width) { search<decltype(tile_width)::value>(job); });
   }
-};
 
-// A thread sums one entry of the prototypes' gradient, over the images.
-template <class T>
-struct PrototypeGradients {
-  const T *patches, *prototypes, *upstream;
-  const Index* winners;
-  T* gradients;
-  Index images, count, prototype_count, width;
+ private:
+  static constexpr int kMostTilesForACrew = 32;
 
-  struct Shared {};
-
-  AUDITKIT_DEVICE void run(Index block, int thread, Shared&) const {
-    const Index entry = block * kThreads + thread;
-    if (entry >= prototype_count * width) return;
-    T sum = 0;
-    for (Index image = 0; image < images; ++image) {
-      const Index pair = image * prototype_count + entry / width;
-      sum += 2 * upstream[pair] *
-             (prototypes[entry] - patches[(image * count + winners[pair]) * width + entry % width]);
+  template <int Width>
+  void search(Job& job) const {
+    const Index patch_count = images * count, tiles = divide_up(count, Width);
+    const Prepare<T, Half> ready(job, {patches, prototypes, patch_count, prototype_count, width},
+                                 1);
+    const Index step = job.at_once(prototype_count, images * tiles * sizeof(Shortlist), kRows);
+    Shortlist* lists = job.take<Shortlist>(step * images * tiles);
+    if (!job.fits()) return;
+    job.launch(ready, ready.blocks());
+    for (Index first = 0; first < prototype_count; first += step) {
+      const Index amount = lesser(step, prototype_count - first), own = patch_count + first;
+      const Screen<Width> screen{ready.values, ready.values + own * ready.stride,
+                                 ready.sizes,  ready.sizes + own,
+                                 lists,        images,
+                                 count,        amount,
+                                 width,        ready.stride};
+      job.launch(screen, screen.blocks());
+      const auto decide = [&](auto shares) {
+        const Decide<T, decltype(shares)::value> kernel{patches,         prototypes + first * width,
+                                                        lists,           distances + first,
+                                                        winners + first, images,
+                                                        count,           amount,
+                                                        width,           prototype_count,
+                                                        tiles,           Width};
+        job.launch(kernel, kernel.blocks());
+      };
+      tiles > kMostTilesForACrew ? decide(std::true_type()) : decide(std::false_type());
     }
-    gradients[entry] = sum;
   }
 };
 

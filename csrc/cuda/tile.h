@@ -1,160 +1,159 @@
-// The tiled product under every kernel. A block multiplies 64 rows by 128 columns, and each thread
-// keeps 8 × 8 of the sums in registers. Thread t also owns column t, for work that runs down it.
+// The tiled product under every kernel. Slices go from memory to registers, and on to shared
+// memory, while earlier ones are multiplied.
 #pragma once
 
-#include "device.h"
+#include "matrix.h"
 
 namespace auditkit::cuda {
 
-constexpr int kRows = 64, kColumns = kThreads, kCells = 8;
-constexpr int kBands = kRows / kCells, kThreadsInBand = kThreads / kBands;
+// An operand whose lines are rows in memory. Eight threads read 128 bytes of each.
+template <class E>
+struct Rows {
+  const E* values;
+  Index stride;
+  int lines;
 
-AUDITKIT_DEVICE Index lesser(Index left, Index right) { return left < right ? left : right; }
-AUDITKIT_DEVICE Index divide_up(Index total, Index step) { return (total + step - 1) / step; }
+  AUDITKIT_DEVICE static int line(int thread, int item) { return thread / kChunks + item * 32; }
+  AUDITKIT_DEVICE static int chunk(int thread, int) { return thread % kChunks; }
 
-// One thread's sums. Its columns are two runs of four, so that a warp's 16-byte reads of shared
-// memory fall in different banks.
-template <class T>
-struct Cells {
-  const int thread;
-  T sums[kCells][kCells];
-
-  AUDITKIT_DEVICE int band() const { return thread / kThreadsInBand; }
-  AUDITKIT_DEVICE int row(int i) const { return band() * kCells + i; }
-  AUDITKIT_DEVICE int column(int j) const {
-    return thread % kThreadsInBand * 4 + j % 4 + j / 4 * (kColumns / 2);
-  }
-};
-
-// A slice of one operand in shared memory. A "line" is a row of the left or a column of the right.
-//
-// An operand has a count of `lines`, gives operator()(line, depth), and says with kAlongDepth which
-// way its memory runs, so that neighbouring threads read neighbouring addresses.
-template <class T, int Lines>
-struct Slice {
-  static constexpr int kDepth = 64 / sizeof(T), kShare = Lines * kDepth / kThreads;
-  alignas(16) T values[kDepth][Lines + 16 / sizeof(T)];
-  T half_norms[Lines];
-
-  struct Place {
-    int line, step;
-  };
-  template <class Operand>
-  AUDITKIT_DEVICE static Place place(int thread, int item) {
-    if (Operand::kAlongDepth)
-      return {thread / kDepth + item * (kThreads / kDepth), thread % kDepth};
-    return {thread % Lines, thread / Lines + item * (kThreads / Lines)};
-  }
-
-  template <class Operand>
-  AUDITKIT_DEVICE static void fetch(const Operand& operand, Index start, Index depth, int thread,
-                                    T (&share)[kShare]) {
-    AUDITKIT_UNROLL
-    for (int item = 0; item < kShare; ++item) {
-      const Place at = place<Operand>(thread, item);
-      const bool inside = at.line < operand.lines && start + at.step < depth;
-      share[item] = inside ? operand(at.line, start + at.step) : T(0);
-    }
-  }
-
-  template <class Operand>
-  AUDITKIT_DEVICE void store(int thread, const T (&share)[kShare]) {
-    AUDITKIT_UNROLL
-    for (int item = 0; item < kShare; ++item) {
-      const Place at = place<Operand>(thread, item);
-      values[at.step][at.line] = share[item];
-    }
-  }
-};
-
-template <class T>
-struct Tile {
-  using LeftSlice = Slice<T, kRows>;
-  using RightSlice = Slice<T, kColumns>;
-  LeftSlice rows;
-  RightSlice columns;
-
-  // With Norms it also leaves half of each line's squared norm. It starts with a barrier.
-  template <bool Norms, class Left, class Right>
-  AUDITKIT_DEVICE Collective multiply(const Left left, const Right right, Index depth,
-                                      Cells<T>& cells) {
-    const int thread = cells.thread;
-    T left_share[LeftSlice::kShare], right_share[RightSlice::kShare];
-    T row_norm = 0, column_norm = 0;
-    AUDITKIT_UNROLL
-    for (int cell = 0; cell < kCells * kCells; ++cell) cells.sums[cell / kCells][cell % kCells] = 0;
-    AUDITKIT_BARRIER();
-    LeftSlice::fetch(left, 0, depth, thread, left_share);
-    RightSlice::fetch(right, 0, depth, thread, right_share);
-    for (Index start = 0; start < depth; start += LeftSlice::kDepth) {
-      rows.template store<Left>(thread, left_share);
-      columns.template store<Right>(thread, right_share);
-      AUDITKIT_BARRIER();
-      // The next slice travels to registers while this one is multiplied.
-      LeftSlice::fetch(left, start + LeftSlice::kDepth, depth, thread, left_share);
-      RightSlice::fetch(right, start + LeftSlice::kDepth, depth, thread, right_share);
-      accumulate(cells);
-      if (Norms) {
-        row_norm += squares(rows, thread % kRows);
-        column_norm += squares(columns, thread);
+  // Takes the thread's share of the next slice, of which `depth` steps lie inside the operand.
+  template <int Items>
+  AUDITKIT_DEVICE void fetch(int thread, int depth, Chunk<E> (&share)[Items]) {
+    const int offset = chunk(thread, 0) * Chunk<E>::kSize, count = depth - offset;
+    const E* first = values + line(thread, 0) * stride + offset;
+    // Halves are always padded to whole chunks.
+    if (sizeof(E) == 2 || (Chunk<E>::suits(values, stride) && depth % Chunk<E>::kSize == 0)) {
+      AUDITKIT_UNROLL
+      for (int item = 0; item < Items; ++item) {
+        share[item] = {};
+        if (line(thread, item) < lines && count > 0)
+          share[item] = Chunk<E>::at(first + line(0, item) * stride);
       }
-      AUDITKIT_BARRIER();
+    } else {
+      AUDITKIT_UNROLL
+      for (int item = 0; item < Items; ++item)
+        share[item] = Chunk<E>::gather(first + line(0, item) * stride,
+                                       line(thread, item) < lines ? count : 0);
     }
-    if (Norms) {
-      if (thread < kRows) rows.half_norms[thread] = row_norm / 2;
-      columns.half_norms[thread] = column_norm / 2;
+    values += kChunks * Chunk<E>::kSize;
+  }
+};
+
+// An operand whose lines are columns in memory. Those past the `stored` ones hold ones.
+template <class E>
+struct Columns {
+  const E* values;
+  Index stride;
+  int lines, stored;
+
+  AUDITKIT_DEVICE static int line(int thread, int) { return thread % kRows; }
+  AUDITKIT_DEVICE static int chunk(int thread, int item) { return thread / kRows * 4 + item; }
+
+  AUDITKIT_DEVICE void fetch(int thread, int depth, Chunk<E> (&share)[4]) {
+    constexpr int kSize = Chunk<E>::kSize;
+    const int offset = chunk(thread, 0) * kSize;
+    const int count = line(thread, 0) < stored ? depth - offset : 0;
+    const E* next = values + offset * stride + line(thread, 0);
+    // The other operand is zero past the depth, so ones do no harm there.
+    const E filler = line(thread, 0) < stored ? 0 : 1;
+    AUDITKIT_UNROLL
+    for (int step = 0; step < 4 * kSize; ++step, next += stride)
+      share[step / kSize].values[step % kSize] = step < count ? *next : filler;
+    values += kChunks * kSize * stride;
+  }
+};
+
+// Rounds to the 11 significant bits that tensor cores read of a float.
+AUDITKIT_DEVICE float to_tf32(float value) {
+  return reinterpret<float>((reinterpret<unsigned>(value) + 0x1000) & ~0x1FFFu);
+}
+
+// A block's shared memory for products of 128 rows and `Width` columns.
+template <class E, int Width>
+struct Tile {
+  using Sums = Cells<SumOf<E>, Width>;
+  static constexpr int kDepth = kChunks * Chunk<E>::kSize;
+  // What registers and shared memory allow on Hopper.
+  static constexpr int kResident = Width <= 16 ? 3 : Width <= 64 || sizeof(E) == 2 ? 2 : 1;
+  Stage<E, Width> stages[2];
+
+  // All threads call it. It ends with a barrier, so the next product may start at once.
+  template <class Left>
+  AUDITKIT_DEVICE Collective multiply(Left left, Rows<E> right, Index depth, int thread,
+                                      Sums& cells) {
+    // Every GPU gives a block 64 KiB, which holds at least the first stage.
+    const bool has_two = sizeof(Tile) <= 64 << 10 || has_large_shared_memory();
+    Chunk<E> left_share[kRows / 32], right_share[(Width + 31) / 32];
+    const auto fetch = [&] {
+      left.fetch(thread, int(lesser(depth, kDepth)), left_share);
+      right.fetch(thread, int(lesser(depth, kDepth)), right_share);
+      depth -= kDepth;
+    };
+    const auto store_and_fetch = [&](Stage<E, Width>& stage) {
+      store<Left>(thread, left_share, stage.rows);
+      store<Rows<E>>(thread, right_share, stage.columns);
+      publish_stage<E>();
+      if (depth > 0) fetch();
+    };
+    Index slices = divide_up(depth, kDepth);
+    Sums part;
+    cells = {};
+    fetch();
+    store_and_fetch(stages[0]);
+    AUDITKIT_BARRIER();
+    // A long sum in the tensor cores would drift, so each slice of floats is added outside them.
+    constexpr bool kAddsOutside = std::is_same_v<E, float>;
+    for (int at = 0; slices-- > 0;) {
+      start_product(stages[at], left.lines, thread, !kAddsOutside, kAddsOutside ? part : cells);
+      if (has_two)
+        at ^= 1;
+      else
+        AUDITKIT_BARRIER();
+      if (slices > 0) store_and_fetch(stages[at]);
+      finish_product<E>(kAddsOutside ? part : cells);
+      if constexpr (kAddsOutside) {
+        AUDITKIT_UNROLL
+        for (int cell = 0; cell < Width / 2; ++cell) cells.sums[cell] += part.sums[cell];
+      }
       AUDITKIT_BARRIER();
     }
   }
 
  private:
-  AUDITKIT_DEVICE void accumulate(Cells<T>& cells) const {
+  template <class Operand, int Items, int Lines, int Parts>
+  AUDITKIT_DEVICE static void store(int thread, const Chunk<E> (&share)[Items],
+                                    Slice<E, Lines> (&parts)[Parts]) {
     AUDITKIT_UNROLL
-    for (int step = 0; step < LeftSlice::kDepth; ++step) {
-      T factors[kCells];
-      AUDITKIT_UNROLL
-      for (int j = 0; j < kCells; ++j) factors[j] = columns.values[step][cells.column(j)];
-      AUDITKIT_UNROLL
-      for (int i = 0; i < kCells; ++i) {
-        const T factor = rows.values[step][cells.row(i)];
+    for (int item = 0; item < Items; ++item) {
+      const int line = Operand::line(thread, item), chunk = Operand::chunk(thread, item);
+      if (Lines % 32 != 0 && line >= Lines) continue;
+      Chunk<E> high = share[item];
+      if constexpr (Parts == 2) {
+        Chunk<E> low;
         AUDITKIT_UNROLL
-        for (int j = 0; j < kCells; ++j) cells.sums[i][j] += factor * factors[j];
+        for (int at = 0; at < high.kSize; ++at) {
+          high.values[at] = to_tf32(high.values[at]);
+          const float rest = share[item].values[at] - high.values[at];
+          low.values[at] = rest == rest ? to_tf32(rest) : rest;  // Rounding could undo a NaN.
+        }
+        parts[1](line, chunk) = low;
       }
+      parts[0](line, chunk) = high;
     }
   }
-
-  template <int Lines>
-  AUDITKIT_DEVICE static T squares(const Slice<T, Lines>& slice, int line) {
-    T sum = 0;
-    AUDITKIT_UNROLL
-    for (int step = 0; step < LeftSlice::kDepth; ++step)
-      sum += slice.values[step][line] * slice.values[step][line];
-    return sum;
-  }
 };
 
-// Points as scale·(x − centre), which keeps the expanded form's rounding error small.
-template <class T>
-struct Centred {
-  static constexpr bool kAlongDepth = true;
-  const T *points, *centre;
-  Index width;
-  int lines;
-  T scale;
-
-  AUDITKIT_DEVICE T operator()(int line, Index at) const {
-    return (points[line * width + at] - centre[at]) * scale;
-  }
-};
-
-template <class T>
-AUDITKIT_DEVICE double direct_distance(const T* left, const T* right, Index width) {
-  double sum = 0;
-  for (Index at = 0; at < width; ++at) {
-    const double difference = double(left[at]) - double(right[at]);
-    sum += difference * difference;
-  }
-  return sum;
+// Calls `use` with the width of tile that covers `columns` at the least cost, as a constant.
+template <class Use>
+void with_width(Index columns, Use use) {
+  if (columns <= 16)
+    use(std::integral_constant<int, 16>());
+  else if (columns <= 64)
+    use(std::integral_constant<int, 64>());
+  else if (divide_up(columns, 112) == divide_up(columns, 128))
+    use(std::integral_constant<int, 112>());
+  else
+    use(std::integral_constant<int, 128>());
 }
 
 }  // namespace auditkit::cuda

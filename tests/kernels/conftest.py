@@ -29,14 +29,12 @@ class Spy:
 class EmulatedKernels(CudaKernels):
     """The CUDA kernels' own source and launch code, on CPU threads that take turns."""
 
-    def _on_stream(self, launch):
-        return launch(0, 0)
-
-    def _multiprocessors(self):
-        return 2
+    def _stream(self):
+        return 0
 
     def _empty(self, dtype, *shape):
-        return torch.full(shape, torch.nan if dtype.is_floating_point else -1, dtype=dtype)
+        """With every bit set, which is NaN or −1."""
+        return torch.full((*shape, dtype.itemsize), 255, dtype=torch.uint8).view(dtype)[..., 0]
 
 
 @pytest.fixture(scope="session")

@@ -71,29 +71,29 @@ def test_without_kernels_for_a_device_calls_stay_on_the_cpu(
 def test_the_emulation_catches_misused_barriers(emulate, tmp_path):
     source = tmp_path / "mirror.cu"
     source.write_text("""
-        #include "device.h"
-        using namespace auditkit::cuda;
+        #include "interface.h"
+        namespace auditkit::cuda {
         struct Mirror {
           float* values;
           Index waiting;
           struct Shared { float values[kThreads]; };
+          void operator()(Job& job) const { job.launch(*this, 1); }
           Collective run(Index, int thread, Shared& shared) const {
             shared.values[thread] = values[thread];
             if (thread < waiting) AUDITKIT_BARRIER();
             values[thread] = shared.values[kThreads - 1 - thread];
           }
         };
-        extern "C" int tile_rows() { return 0; }
-        extern "C" int tile_columns() { return 0; }
-        extern "C" const char* mirror_float32(Mirror* kernel) { return launch(*kernel, 1, 0, 0); }
+        AUDITKIT_EXPORT(mirror_float32, Mirror)
+        }
     """)
-    launch, values = emulate(source)._launch, torch.arange(128.0)
-    launch("mirror", 1, values, 128)
-    assert values.tolist() == list(range(127, -1, -1))
+    launch, values = emulate(source)._launch, torch.arange(256.0)
+    launch("mirror", (values,), (), (256,))
+    assert values.tolist() == list(range(255, -1, -1))
     with pytest.raises(RuntimeError, match="different barriers"):
-        launch("mirror", 1, values.clone(), 100)
-    launch("mirror", 1, values, 0)
-    assert values.isnan().sum() == 64
+        launch("mirror", (values.clone(),), (), (100,))
+    launch("mirror", (values,), (), (0,))
+    assert values.isnan().sum() == 128
 
 
 def every_result(points):
