@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from auditkit import stats, wording
-from auditkit.plugin import Bar, Bars, Context, Finding, Indices, Metric
+from auditkit.plugin import Bar, Bars, Context, Finding, Floats, Indices, Metric
 from auditkit_data.part import Part
 
 _LEVEL = 0.05
@@ -38,35 +38,42 @@ def shift(
 ) -> Shift:
     """`column` holds the training cases, then the test cases. `sizes` are in people."""
     size = 1 / (1 / sizes[0] + 1 / sizes[1])
-    numbers = stats.numbers_in(column)
-    if numbers is not None:
-        missing = np.isnan(numbers)
-        codes = np.unique(np.where(missing, -np.inf, numbers), return_inverse=True)[1]
-    else:
-        codes = pd.factorize(column, use_na_sentinel=False)[0]
-        counts = np.bincount(codes)
-        # The chi-squared test needs about five cases in each cell.
-        enough = np.flatnonzero(counts / len(codes) * min(sizes) >= 5)
-        kept = enough[np.argsort(-counts[enough], stable=True)][:_MOST_CATEGORIES]
-        position = np.full(len(counts), len(kept))
-        position[kept] = np.arange(len(kept))
-        cells = position[codes]
-        # Pooling the rare values would hide that the test data spells or codes them all anew.
-        new = (cells == len(kept)) & _new_to_training(codes, trained, people)
+    if (numbers := stats.numbers_in(column)) is not None:
+        return _shift_of_numbers(numbers, trained, size)
+    codes = pd.factorize(column, use_na_sentinel=False)[0]
+    counts = np.bincount(codes)
+    # The chi-squared test needs about five cases in each cell.
+    enough = np.flatnonzero(counts / len(codes) * min(sizes) >= 5)
+    kept = enough[np.argsort(-counts[enough], stable=True)][:_MOST_CATEGORIES]
+    position = np.full(len(counts), len(kept))
+    position[kept] = np.arange(len(kept))
+    cells = position[codes]
+    rare = cells == len(kept)
+    # Pooling the rare values would hide that the test data spells or codes them all anew.
+    if rare.mean() * min(sizes) >= 5:
+        new = rare & _new_to_training(codes, trained, people)
         if new.mean() * min(sizes) >= 5:
             cells[new] += 1
-        codes = pd.factorize(cells)[0]
-    train, test = (
-        np.bincount(part, minlength=codes.max() + 1) / len(part)
-        for part in np.split(codes, [trained])
+    tallies = np.array(
+        [np.bincount(c, minlength=len(kept) + 2) for c in np.split(cells, [trained])]
     )
-    if numbers is None:
-        statistic = size * ((train - test) ** 2 * len(codes) / np.bincount(codes)).sum()
-        p_value = special.chdtrc(len(train) - 1, statistic) if len(train) > 1 else 1.0
-        distance = min(np.abs(train - test).sum() / 2, 1)
-        return Shift(distance, p_value, len(train) * np.log(2), "has a different mix of values")
-    gaps = (train - test).cumsum()
-    widest = gaps[np.abs(gaps).argmax()]
+    tallies = tallies[:, tallies.any(axis=0)]
+    train, test = tallies / tallies.sum(axis=1, keepdims=True)
+    statistic = size * ((train - test) ** 2 * len(codes) / tallies.sum(axis=0)).sum()
+    p_value = special.chdtrc(len(train) - 1, statistic) if len(train) > 1 else 1.0
+    distance = min(np.abs(train - test).sum() / 2, 1)
+    return Shift(distance, p_value, len(train) * np.log(2), "has a different mix of values")
+
+
+def _shift_of_numbers(numbers: Floats, trained: int, size: float) -> Shift:
+    missing = np.isnan(numbers)
+    train, test = map(np.sort, np.split(np.where(missing, -np.inf, numbers), [trained]))
+    # The gap between the shares is widest just below a test value, or at one.
+    starts = np.flatnonzero(np.append(True, test[1:] != test[:-1]))
+    below = np.searchsorted(train, test[starts]) / len(train) - starts / len(test)
+    ends = np.append(starts[1:], len(test))
+    up_to = np.searchsorted(train, test[starts], "right") / len(train) - ends / len(test)
+    widest = max(below.max(), up_to.min(), key=abs)
     how = "tends to be higher" if widest > 0 else "tends to be lower"
     if abs(more_missing := missing[trained:].mean() - missing[:trained].mean()) > abs(widest) / 2:
         how = f"is missing {'more' if more_missing > 0 else 'less'} often"

@@ -90,7 +90,7 @@ class Data(Method[DataSettings]):
 
     def run(self, context: Context[DataSettings]) -> Result:
         subject = context.subject
-        frame, matches = _read(context)
+        frame, distinct, matches = _read(context)
         parts: list[Part] = []
         if subject.train is not None:
             parts += [
@@ -102,7 +102,7 @@ class Data(Method[DataSettings]):
         exhibits: list[Exhibit] = [sheet.splits_table(subject, frame, matches.identity)]
         if subject.kind == "table":
             parts.append(leaks(context, frame))
-            exhibits.append(sheet.columns_table(subject, frame))
+            exhibits.append(sheet.columns_table(subject, frame, distinct))
         summary = Table(
             title="What was looked for",
             columns=["Fault", "Result"],
@@ -122,8 +122,9 @@ class Data(Method[DataSettings]):
         )
 
 
-def _read(context: Context[Any]) -> tuple[pd.DataFrame, Matches]:
-    """Both splits as one table, of inputs or of plain traits, and the copies in it."""
+def _read(context: Context[Any]) -> tuple[pd.DataFrame, dict[str, int], Matches]:
+    """Both splits as one table, of inputs or of plain traits; its columns' numbers of values; and
+    the copies in it."""
     subject, splits = context.subject, context.subject.splits.values()
     if frames := [data.inputs.frame for data in splits if isinstance(data.inputs, Rows)]:
         expected = subject.model.columns or {}
@@ -131,12 +132,15 @@ def _read(context: Context[Any]) -> tuple[pd.DataFrame, Matches]:
             {
                 name: _typed(column, expected.get(name, Column()))
                 for name, column in pd.concat(frames, ignore_index=True).items()
-            }
+            },
+            copy=False,
         )
-        return frame, match_rows(frame, len(frame) - len(subject.test), context.rng("rows"))
+        counts = context.map(_count_values, [c for _, c in frame.items()], "Counting values")
+        distinct, trained = dict(zip(frame, counts, strict=True)), len(frame) - len(subject.test)
+        return frame, distinct, match_rows(frame, distinct, trained, context.rng("rows"))
     sketches = {data.split: sketch_split(context, data) for data in splits}
     traits = pd.concat([each.traits for each in sketches.values()], ignore_index=True)
-    return traits, match_sketches(context, sketches.get("train"), sketches["test"])
+    return traits, {}, match_sketches(context, sketches.get("train"), sketches["test"])
 
 
 def _typed(column: pd.Series, expected: Column) -> pd.Series:
@@ -144,7 +148,17 @@ def _typed(column: pd.Series, expected: Column) -> pd.Series:
     if expected.categories is None and stats.numbers_in(column) is not None:
         return column
     codes, values = pd.factorize(column)
-    return pd.Series(pd.Categorical.from_codes(codes, range(len(values))))
+    return pd.Series(pd.Categorical.from_codes(codes, range(len(values)), validate=False))
+
+
+def _count_values(column: pd.Series) -> int:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return len(column.dtype.categories)
+    if not isinstance(column.dtype, np.dtype) or column.dtype.kind != "f":
+        return int(column.nunique())
+    # A hash table of a million different numbers would outgrow the processor's caches.
+    ordered = np.sort(column.dropna().to_numpy())
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
 
 
 def _with_groups_and_class(

@@ -1,82 +1,158 @@
 """Copies among the rows of a table."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from auditkit import stats
-from auditkit.plugin import Floats, Indices
-from auditkit_data.matches import Matches, repeated, source_of
+from auditkit import kernels, stats
+from auditkit.plugin import Floats, Indices, batches
+from auditkit_data.matches import Matches, repeated
 
 _MOST_COLUMNS_LEFT_OUT = 64
 _JITTER = 0.05
 """In standard deviations of each column."""
 _LEAST_DISTINCT_QUANTITIES = 20
-_SKETCH = 8
 _CHANCE_COPIES = 0.03
+_QUERIES_FOR_THREADS, _QUERIES_AT_ONCE = 5_000, 65_536
+
+Keys = NDArray[np.uint64]
 
 
-def match_rows(frame: pd.DataFrame, trained: int, rng: np.random.Generator) -> Matches:
+@dataclass(frozen=True, eq=False)
+class _Column:
+    cells: Floats | Indices
+    """Numbers, or the codes of categories."""
+    distinct: int
+    salt: np.uint64
+
+    @property
+    def is_quantity(self) -> bool:
+        return self.cells.dtype.kind == "f" and self.distinct >= _LEAST_DISTINCT_QUANTITIES
+
+    def keys(self, rows: Indices | slice) -> Keys:
+        cells = self.cells[rows]
+        if cells.dtype.kind != "f":
+            return self._scrambled(np.arange(self.distinct + 1, dtype=np.uint64)).take(cells)
+        cells = cells + 0.0  # which undoes −0
+        cells[np.isnan(cells)] = np.nan
+        return self._scrambled(cells.view(np.uint64))
+
+    def _scrambled(self, keys: Keys) -> Keys:
+        """In place, by the mixing step of SplitMix64, which keeps unequal keys unequal."""
+        keys += self.salt
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            keys ^= keys >> shift
+            keys *= factor
+        keys ^= keys >> 31
+        return keys
+
+
+def match_rows(
+    frame: pd.DataFrame, distinct: Mapping[str, int], trained: int, rng: np.random.Generator
+) -> Matches:
     """A row's key is the sum of a random number for each cell, so a column can be taken out.
 
     In coarse data different people have equal rows. They then also have rows that differ in one
     column, and more often; a row with no such neighbour is distinctive.
     """
-    whole, categorical = np.zeros(len(frame), np.int64), np.zeros(len(frame), np.int64)
-    parts: list[tuple[NDArray[np.int64], Indices]] = []
-    quantities: list[Floats] = []
-    for _, column in frame.items():
+    columns = []
+    for name, column in frame.items():
         numbers = stats.numbers_in(column)
-        codes, values = pd.factorize(column if numbers is None else numbers, use_na_sentinel=False)
-        keys = rng.integers(-(2**63), 2**63, len(values))
-        whole += keys[codes]
-        parts.append((keys, codes.astype(np.min_scalar_type(len(values)))))
-        if numbers is None or len(values) < _LEAST_DISTINCT_QUANTITIES:
-            categorical += keys[codes]
-        else:
-            quantities.append(_standardised(numbers))
-    identity, distinct = pd.factorize(whole)
-    crowded = np.zeros(len(distinct), bool)
-    example = np.unique(identity, return_index=True)[1]
-    near, near_in_training = _jittered(quantities, categorical, trained, rng)
-    near_in_training = near_in_training | repeated(identity[:trained])
-    parts.sort(key=lambda part: -len(part[0]))
-    for keys, codes in parts[:_MOST_COLUMNS_LEFT_OUT]:
-        alike = pd.factorize(whole - keys[codes])[0]
-        crowded |= repeated(alike[example])
-        if trained and len(parts) > 1:
-            near = np.where(near < 0, source_of(alike, trained), near)
-            near_in_training |= repeated(alike[:trained])
+        cells = column.cat.codes.to_numpy() if numbers is None else numbers
+        salt = rng.integers(2**64, dtype=np.uint64)
+        columns.append(_Column(cells, distinct[name] + column.hasnans, salt))
+    columns.sort(key=lambda column: -column.distinct)
+    every = slice(None)
+    categorical = _sum([c for c in columns if not c.is_quantity], every, np.zeros(len(frame), "u8"))
+    identity = pd.factorize(_sum([c for c in columns if c.is_quantity], every, categorical))[0]
+
+    # From here on, the first row with each input stands for the rest. Training rows come first.
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(identity), prepend=-1))
+    known = int(np.searchsorted(first, trained))
+    quantities = [_standardised(c.cells)[first] for c in columns if c.is_quantity]
+    near, crowded = _jittered(quantities, categorical[first], known), np.zeros(len(first), bool)
+    left_out, kept = columns[:_MOST_COLUMNS_LEFT_OUT], columns[_MOST_COLUMNS_LEFT_OUT:]
+    for rows, sets in _alike(left_out, first, _sum(kept, first, np.zeros(len(first), "u8"))):
+        inputs = identity[rows]
+        crowded[inputs] = True
+        if len(columns) > 1:
+            partners = _first_other(inputs, sets)
+            usable = (near[inputs] < 0) & (partners < known)
+            near[inputs[usable]] = partners[usable]
+
     # Where such neighbours abound, a few rows that lack one will still be equal by chance.
     lone_copies = (~crowded & (np.bincount(identity) > 1)).sum()
     telling = crowded.mean() < 0.5 and lone_copies > _CHANCE_COPIES * crowded.sum()
-    distinctive = ~crowded[identity] & telling
-    return Matches(identity, distinctive, near, near_in_training)
+    near_rows = np.where(near < 0, -1, first[near])[identity]
+    near_in_training = (near_rows[:trained] >= 0) | repeated(identity[:trained])
+    return Matches(identity, ~crowded[identity] & telling, near_rows[trained:], near_in_training)
 
 
-def _standardised(numbers: Floats) -> Floats:
+def _sum(columns: Sequence[_Column], rows: Indices | slice, start: Keys) -> Keys:
+    total = start.copy()
+    for column in columns:
+        total += column.keys(rows)
+    return total
+
+
+def _alike(
+    columns: Sequence[_Column], rows: Indices, others: Keys
+) -> Iterator[tuple[Indices, Indices]]:
+    """For each column in turn, the rows that differ from another only there, and their sets.
+
+    `others` are the rows' keys in all other columns. A row that is alone in those can be dropped,
+    so most rows are gone after the columns have been halved once or twice.
+    """
+    sets = pd.factorize(others)[0]
+    shared = np.flatnonzero(repeated(sets))
+    if not len(shared):
+        return
+    rows, others = rows[shared], others[shared]
+    if len(columns) == 1:
+        yield rows, sets[shared]
+        return
+    left, right = columns[: len(columns) // 2], columns[len(columns) // 2 :]
+    yield from _alike(left, rows, _sum(right, rows, others))
+    yield from _alike(right, rows, _sum(left, rows, others))
+
+
+def _first_other(members: Indices, sets: Indices) -> Indices:
+    """For each member, the least of the others in its set."""
+    least, second = np.full((2, sets.max() + 1), members.max())
+    np.minimum.at(least, sets, members)
+    is_least = least[sets] == members
+    np.minimum.at(second, sets[~is_least], members[~is_least])
+    return np.where(is_least, second[sets], least[sets])
+
+
+def _standardised(numbers: Floats | Indices) -> Floats:
     known = np.isfinite(numbers)
     scaled = (numbers - numbers[known].mean()) / numbers[known].std()
     return np.asarray(np.where(known, scaled, scaled[known].min() - 1), np.float32)
 
 
-def _jittered(
-    quantities: list[Floats], categorical: Indices, trained: int, rng: np.random.Generator
-) -> tuple[Indices, stats.Flags]:
-    """Rows with equal categories whose numbers differ only as rounding or slight noise would."""
+def _jittered(quantities: list[Floats], categorical: Keys, known: int) -> Indices:
+    """For each row, another among the first `known` that rounding or slight noise would give."""
+    near, kinds = np.full(len(categorical), -1), pd.factorize(categorical)[0]
+    rows = np.flatnonzero(repeated(kinds))
+    trained = rows[rows < known]
+    if not quantities or not len(trained):
+        return near
     from scipy.spatial import KDTree
 
-    if not quantities or trained < 2:
-        return np.full(len(categorical) - trained, -1), np.zeros(trained, bool)
-    points = np.column_stack(quantities)
-    # A tree is quick in few dimensions only, so it searches a projection and the rest confirms.
-    sketch = points @ np.linalg.qr(rng.normal(size=(points.shape[1], _SKETCH)))[0]
-    sketch = np.column_stack([sketch, pd.factorize(categorical)[0]])
-    tree, found = KDTree(sketch[:trained]), np.empty((len(sketch), 2), np.intp)
+    points = np.array([kinds, *quantities], np.float32 if len(kinds) < 2**24 else float).T.copy()
+    tree = KDTree(
+        points.take(trained, axis=0), leafsize=16, compact_nodes=False, balanced_tree=False
+    )
     # In the tree's own order, one search after another reads the same few leaves.
-    order = np.r_[tree.indices, trained : len(sketch)]
-    found[order] = tree.query(sketch[order], k=2, distance_upper_bound=3 * _JITTER)[1]
-    other = np.where(found[:, 0] == np.arange(len(points)), found[:, 1], found[:, 0])
-    close = other < trained
-    close[close] = np.abs(points[close] - points[other[close]]).max(axis=1) <= _JITTER
-    return np.where(close, other, -1)[trained:], close[:trained]
+    rows = np.append(trained[tree.indices], rows[rows >= known])
+    workers = kernels.thread_count() if len(rows) > _QUERIES_FOR_THREADS else 1
+    search = partial(tree.query, k=2, p=np.inf, distance_upper_bound=_JITTER, workers=workers)
+    parts = [search(points.take(some, axis=0))[1] for some in batches(rows, _QUERIES_AT_ONCE)]
+    found = np.append(trained, -1)[np.concatenate(parts)]
+    near[rows] = np.where(found[:, 0] == rows, found[:, 1], found[:, 0])
+    return near

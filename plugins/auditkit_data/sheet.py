@@ -1,6 +1,6 @@
 """The data sheet. It gives counts and shares only: a least or greatest value is someone's own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,9 @@ def splits_table(subject: Subject, both: pd.DataFrame, identity: Indices) -> Tab
     rows: list[Row] = [["Cases", *map(len, splits)]]
     if subject.test.people is not None:
         rows.append(["People", *(data.identity.people for data in splits)])
-    rows.append(["Different inputs", *(len(pd.unique(part)) for part in identities)])
+    rows.append(
+        ["Different inputs", *(int(np.count_nonzero(np.bincount(part))) for part in identities)]
+    )
     if subject.kind == "table":
         gaps = [wording.percent(frame.isna().any(axis=1).mean()) for frame in _apart(subject, both)]
         rows.append(["Cases with a missing input", *gaps])
@@ -52,7 +54,7 @@ def splits_table(subject: Subject, both: pd.DataFrame, identity: Indices) -> Tab
     )
 
 
-def columns_table(subject: Subject, both: pd.DataFrame) -> Table:
+def columns_table(subject: Subject, both: pd.DataFrame, distinct: Mapping[str, int]) -> Table:
     missing = [frame.isna().mean() for frame in _apart(subject, both)]
     names, caption = list(both.columns), ""
     if len(names) > _MOST_ROWS:
@@ -73,7 +75,7 @@ def columns_table(subject: Subject, both: pd.DataFrame) -> Table:
             [
                 subject.words.column(name),
                 "categories" if stats.numbers_in(both[name]) is None else "numbers",
-                int(both[name].nunique()),
+                distinct[name],
                 *(float(shares[name]) for shares in missing),
             ]
             for name in names

@@ -9,6 +9,7 @@ from sklearn.model_selection import train_test_split
 
 from auditkit.errors import InputError
 from auditkit_data.drift import shift
+from auditkit_data.row_matches import match_rows
 from subjects import audit_with
 
 SEEDS = range(20)
@@ -77,6 +78,33 @@ def test_equal_rows_in_coarse_data_are_overlap_only_beyond_chance(coarse_census)
     assert not audit_of(train, test).evidence["data"].findings
     (finding,) = found(audit_of(pd.concat([train, test[:150]]), test), "data.overlap")
     assert "among the training cases themselves" in finding.message
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_matches_equal_those_from_comparing_every_pair(seed):
+    rng, size, trained = np.random.default_rng(seed), 400, 280
+    cells = np.hstack([rng.normal(size=(size, 2)), rng.integers(-1, 2 + seed, (size, 5))])
+    cells = cells[rng.integers(size, size=size)]
+    cells[rng.random(cells.shape) < 0.05] *= -1  # which also makes −0
+    cells[::3, :2] += rng.uniform(-0.07, 0.07, (134, 2))
+    frame = pd.DataFrame(cells).add_prefix("x")
+    frame["x2"] = frame["x2"].mask(frame["x2"] == 1)
+    frame["x3"] = pd.Categorical(frame["x3"].mask(frame["x3"] == 1) + 0.0)
+    matches = match_rows(frame, frame.nunique(), trained, rng)
+
+    differ = cells[:, None] != cells
+    gaps = np.abs(cells[:, None, :2] - cells[:, :2]) / cells[:, :2].std(axis=0)
+    alike = (differ.sum(axis=2) <= 1) | ((gaps < 0.05).all(axis=2) & ~differ[..., 2:].any(axis=2))
+    np.fill_diagonal(alike, False)
+    equal = ~differ.any(axis=2)
+    np.testing.assert_array_equal(matches.identity[:, None] == matches.identity, equal)
+    np.testing.assert_array_equal(matches.near_in_training, alike[:trained, :trained].any(axis=1))
+    new = trained + np.flatnonzero(~equal[trained:, :trained].any(axis=1))
+    near = matches.near[new - trained]
+    np.testing.assert_array_equal(near >= 0, alike[new, :trained].any(axis=1))
+    assert alike[new, near][near >= 0].all()
+    assert 0 < (near >= 0).mean() < 1
+    np.testing.assert_array_equal(matches.distinctive, ~(differ.sum(axis=2) == 1).any(axis=1))
 
 
 def test_oversampling_before_the_split_is_overlap(credit):
@@ -154,6 +182,12 @@ def test_distances_and_tests_equal_scipys():
     expected = reference.ks_2samp(before, after, method="asymp")
     assert measured.distance == pytest.approx(expected.statistic)
     assert measured.p_value == pytest.approx(expected.pvalue, rel=0.1)
+    for sign in (1, -1):
+        tied = sign * np.round([*before, *after])
+        expected = reference.ks_2samp(tied[:3000], tied[3000:])
+        measured = shift(pd.Series(tied), 3000, (3000, 2000))
+        assert measured.distance == pytest.approx(expected.statistic)
+        assert ("higher" in measured.how) == (sign > 0)
     kinds = pd.Series([*before, *after]).clip(-1, 1).round().astype(str)
     counts = pd.crosstab(np.arange(5000) < 3000, kinds)
     expected = reference.chi2_contingency(counts)
