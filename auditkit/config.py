@@ -26,6 +26,7 @@ AuditFile = str | PathLike[str] | Mapping[str, Any]
 """The path of an ``audit.toml``, or its content as a dictionary."""
 Label = Annotated[str, BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_OneOrSeveral = BeforeValidator(lambda v: [v] if isinstance(v, int | float) else v)
 Section = TypeVar("Section", bound=BaseModel)
 
 
@@ -43,8 +44,8 @@ class Preprocess(Record):
     """Where a crop starts when its margin is odd: torchvision and timm round to even."""
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     channels: Literal[1, 3] = 3
-    mean: list[float] = [0.0]
-    std: list[Annotated[float, Field(gt=0)]] = [1.0]
+    mean: Annotated[list[float], _OneOrSeveral] = [0.0]
+    std: Annotated[list[Annotated[float, Field(gt=0)]], _OneOrSeveral] = [1.0]
 
     @model_validator(mode="after")
     def _one_number_a_channel(self) -> Self:
