@@ -2,6 +2,9 @@
 
 import copy
 import hashlib
+import pickle
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -30,7 +33,7 @@ def from_factory(loaded: Loaded, config: Config, folder: Path) -> Model:
     spec, module = config.model, cast(nn.Module, loaded.value)
     assert loaded.build is not None
     if spec.weights:
-        _fill(module, existing(folder, spec.weights, "model.weights"))
+        _fill(module, existing(folder, spec.weights, "model.weights"), spec.allow_pickle)
     elif _state_digest(cast(nn.Module, loaded.build(1))) != _state_digest(module):
         raise InputError(
             f"{spec.factory} builds a network with random weights; name its trained ones in "
@@ -43,9 +46,13 @@ def from_memory(module: object, config: Config, folder: Path) -> Model:
     return _wrap(copy.deepcopy(cast(nn.Module, module)), config, folder, {}, [])
 
 
-def _fill(module: nn.Module, weights: Path) -> None:
+def _fill(module: nn.Module, weights: Path, allow_pickle: bool) -> None:
     try:
-        missing, unexpected = load_model(module, weights, strict=False)
+        if zipfile.is_zipfile(weights):  # as torch.save writes it
+            state = _pickled_state(weights, allow_pickle)
+            missing, unexpected = module.load_state_dict(state, strict=False)
+        else:
+            missing, unexpected = load_model(module, weights, strict=False)
     except (SafetensorError, OSError) as error:
         raise InputError(
             f"{weights.name} is not a safetensors file ({first_line(error)}); "
@@ -58,6 +65,20 @@ def _fill(module: nn.Module, weights: Path) -> None:
         faults = [f"it lacks {listing(sorted(missing), 3)}"] if missing else []
         faults += [f"the module has no {listing(sorted(unexpected), 3)}"] if unexpected else []
         raise InputError(f"{weights.name} does not fit the factory's module: {'; '.join(faults)}")
+
+
+def _pickled_state(weights: Path, allow_pickle: bool) -> dict[str, torch.Tensor]:
+    if not allow_pickle:
+        raise InputError(
+            f"{weights.name} is a pickle; if you trust the file, set [model] allow_pickle = true, "
+            "or else ask for a .safetensors file"
+        )
+    state = None
+    with suppress(pickle.UnpicklingError, RuntimeError):
+        state = torch.load(weights, "cpu", weights_only=True)
+    if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
+        raise InputError(f"{weights.name} must hold the module's state_dict(), and nothing else")
+    return state
 
 
 def _state_digest(module: nn.Module) -> str:
