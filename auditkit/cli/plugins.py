@@ -1,5 +1,6 @@
 """The commands about plugins."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ def plugins(context: typer.Context) -> None:
     for name, method in registry.methods.items():
         provider = registry.providers[name]
         switch = "" if registry.runs_unasked(name) else f"; runs with [methods.{name}]"
-        say(f"  {name:<14}{method.question} ({provider.name} {provider.version}{switch})")
+        say(f"  {name:<13} {method.question} ({provider.name} {provider.version}{switch})")
     sections = {
         "Model loaders": {loader.name: loader.reads for loader in registry.model_loaders},
         "Data loaders": {loader.name: loader.reads for loader in registry.data_loaders},
@@ -45,6 +46,7 @@ def new(
     from auditkit.scaffold import write_plugin
 
     folder = write_plugin(name, out)
-    say(f"Wrote {folder}. Install and test it:")
-    say(f"  pip install -e {folder.absolute()} pytest && pytest {folder}")
+    path = shlex.quote(str(folder.absolute()))
+    say(f"Wrote {folder}. Install it beside auditkit, and test it:")
+    say(f"  pip install -e {path} pytest && pytest {path}")
     say(f"Then turn it on with [methods.{name}] in an audit.toml.")

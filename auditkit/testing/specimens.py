@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -17,6 +18,8 @@ from torch import nn
 
 _TRAIN_CASES, _TEST_CASES = 240, 120
 _NUMBERS = ["income", "debt", "age"]
+_PLAIN_WORDS = ["the", "a", "my", "order", "parcel", "was", "came", "today", "again", "very"]
+_TELLING_WORDS = {"complaint": ["late", "broken"], "praise": ["quick", "perfect"]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ def specimens() -> Mapping[str, Specimen]:
             "no training data": replace(logistic, train=None),
             "forest": _pipeline(RandomForestClassifier(10, max_depth=4, random_state=0), classes=3),
             "regression": _pipeline(Ridge(), classes=None),
+            "texts": _text_pipeline(),
             "table network": _table_network(),
             "image network": _image_network(),
         }
@@ -64,6 +68,17 @@ def _pipeline(estimator: Any, classes: int | None) -> Specimen:
     encode = make_column_transformer((StandardScaler(), _NUMBERS), (OneHotEncoder(), ["region"]))
     model = make_pipeline(encode, estimator).fit(train[[*_NUMBERS, "region"]], train.outcome)
     return Specimen(model, train, test, sections)
+
+
+def _text_pipeline() -> Specimen:
+    """Ten words a text, a few of which lean toward its class."""
+    rng, size = np.random.default_rng(0), _TRAIN_CASES + _TEST_CASES
+    labels = rng.choice(list(_TELLING_WORDS), size)
+    texts = [" ".join(rng.choice(_PLAIN_WORDS + _TELLING_WORDS[label], 10)) for label in labels]
+    table = pd.DataFrame({"message": texts, "outcome": labels})
+    train, test = table[:_TRAIN_CASES], table[_TRAIN_CASES:]
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(train.message, train.outcome)
+    return Specimen(model, train, test, {"data": {"target": "outcome", "text": "message"}})
 
 
 def _table_network() -> Specimen:
