@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -12,6 +13,7 @@ import pytest
 import yaml
 from pydantic import BaseModel
 
+import auditkit
 from auditkit.config import Config, parse
 from auditkit.engine.plan import make_plan
 from auditkit.engine.registry import discover
@@ -72,16 +74,28 @@ def test_the_plugin_tutorial():
     check_method(scope["Doubt"]())
 
 
+def run_commands(page):
+    text = "".join(blocks(page, "sh")).replace("\\\n", "")
+    text = re.sub(r"\d{4}-\d\d-\d\d", "2999-01-01", text)
+    lines = [line for line in text.splitlines() if line.startswith("auditkit ")]
+    assert lines
+    for line in lines:
+        assert cli(*shlex.split(line, comments=True)[1:]).code == 0, line
+
+
 def test_the_readme_quick_start(project, monkeypatch):
     monkeypatch.chdir(project.parent)
     project.unlink()
-    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
-    commands = [
-        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("auditkit ")
-    ]
-    assert len(commands) > 5
-    for arguments in commands:
-        assert cli(*arguments).code == 0, arguments
+    run_commands("README.md")
+
+
+def test_from_sign_off_to_the_gate(project, monkeypatch):
+    monkeypatch.chdir(project.parent)
+    run_commands("docs/signatures.md")
+    Path("dossier").rename("approved")
+    run_commands("docs/gate.md")
+    auditkit.run(project, "dossier", key="author.p12")
+    exec(*blocks("docs/signatures.md", "python"), {})
 
 
 def test_the_scheduled_job_recipes(project):
@@ -90,8 +104,14 @@ def test_the_scheduled_job_recipes(project):
         yaml.safe_load((gate / n).read_text()) for n in ("github.yml", "gitlab-ci.yml")
     )
     assert "./nightly.sh" in [step.get("run") for step in github["jobs"]["audit"]["steps"]]
+    entry = (gate / "crontab").read_text().splitlines()[-1].split(maxsplit=5)[-1]
+    shutil.copy(gate / "nightly.sh", project.parent)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(
-        gate / "nightly.sh", cwd=project.parent, env=os.environ | {"PATH": path}, check=True
-    )
+
+    def mail(**variables):
+        job = ["sh", "-c", entry.replace("/srv/model", str(project.parent))]
+        return subprocess.check_output(job, env=os.environ | {"PATH": path, **variables}, text=True)
+
+    assert "did not pass" in mail(BASELINE="absent")
+    assert mail() == ""
     assert (project.parent / gitlab["model-audit"]["artifacts"]["reports"]["junit"]).exists()
