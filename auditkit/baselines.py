@@ -8,7 +8,7 @@ from auditkit import signing
 from auditkit.config import PolicySpec
 from auditkit.errors import InputError
 from auditkit.evidence.judgement import Comparison
-from auditkit.evidence.store import read_dossier
+from auditkit.evidence.store import Dossier, read_dossier
 from auditkit.policy.baseline import Baseline, Side, compare
 
 
@@ -34,6 +34,9 @@ def open_baseline(
     return Baseline(read_dossier(folder), last.role == "approver" and not last.statement.expired)
 
 
-def diff(old: str | PathLike[str], new: str | PathLike[str]) -> Comparison:
-    """What changed between two folders from `run` or `check`. Neither is verified."""
-    return compare(read_dossier(old), Side.of(read_dossier(new)), PolicySpec())
+def diff(old: Dossier | str | PathLike[str], new: Dossier | str | PathLike[str]) -> Comparison:
+    """What changed between two dossiers, or their folders. Neither is verified."""
+    before, after = (
+        side if isinstance(side, Dossier) else read_dossier(side) for side in (old, new)
+    )
+    return compare(before, Side.of(after), PolicySpec())

@@ -14,6 +14,7 @@ from auditkit.evidence.judgement import Judgement
 from auditkit.evidence.manifest import Verdict
 from auditkit.evidence.records import Evidence
 from auditkit.policy.baseline import Baseline, Side, compare
+from auditkit.policy.rules import in_words
 from auditkit.policy.verdict import judge
 from auditkit.subject.subject import Subject
 
@@ -83,6 +84,8 @@ def conduct(setup: Setup, options: Options) -> Audit:
             {"model": subject.identity.digest, **digests},
             subject.positive_label,
             gathered.files.get,
+            config.system.name,
+            [in_words(rule) for rule in config.rules],
         )
         comparison = compare(baseline.dossier, side, config.policy, baseline.approved)
     judgement = judge(

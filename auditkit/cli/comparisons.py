@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from auditkit import wording
 from auditkit.cli.audits import AuditFile
 from auditkit.cli.terminal import progress, say
 
@@ -16,12 +17,12 @@ def diff(
     new: Annotated[Path, typer.Argument(help="The later one.")],
 ) -> None:
     """Show what changed between two audits, beyond noise. It verifies neither."""
-    from auditkit import baselines, wording
+    from auditkit import baselines
     from auditkit.evidence.store import read_dossier
 
     before, after = read_dossier(old), read_dossier(new)
     say(f"Verdict: {before.verdict} -> {after.verdict}")
-    changes = baselines.diff(old, new).changes
+    changes = baselines.diff(before, after).changes
     for change in changes:
         say(f"  {change.effect:<10}{change.message}")
     if all(change.kind == "subject" for change in changes):
@@ -53,7 +54,9 @@ def reproduce(
     if not differences:
         say(f"Reproduced: all the evidence in {dossier} agrees within {tolerance:g}.")
         return
-    say(f"NOT REPRODUCED: {len(differences):,} differences beyond {tolerance:g}.")
+    say(f"NOT REPRODUCED: {wording.count(len(differences), 'difference')} beyond {tolerance:g}.")
     for difference in differences[:_MOST_DIFFERENCES]:
         say(f"  {difference}")
+    if len(differences) > _MOST_DIFFERENCES:
+        say(f"  and {len(differences) - _MOST_DIFFERENCES:,} more")
     raise typer.Exit(1)

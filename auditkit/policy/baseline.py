@@ -1,7 +1,7 @@
 """What changed between two audits, beyond noise."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
@@ -11,10 +11,11 @@ import numpy as np
 from auditkit import stats, wording
 from auditkit.config import PolicySpec
 from auditkit.digests import file_digest
+from auditkit.errors import listing
 from auditkit.evidence.exhibits import Estimate
 from auditkit.evidence.judgement import Change, Comparison
 from auditkit.evidence.manifest import MANIFEST_FILE
-from auditkit.evidence.records import Evidence
+from auditkit.evidence.records import Evidence, Finding
 from auditkit.evidence.store import (
     PEOPLE_FILE,
     Dossier,
@@ -45,6 +46,9 @@ class Side:
     positive: str | None
     read: Callable[[str], bytes | None]
     """A file of the dossier, if it is there."""
+    system: str
+    rules: Sequence[str]
+    """In words."""
 
     @classmethod
     def of(cls, dossier: Dossier) -> "Side":
@@ -54,6 +58,8 @@ class Side:
             {"model": dossier.manifest.model.digest, **digests},
             dossier.scope.positive_label,
             dossier.read,
+            dossier.manifest.system,
+            [outcome.rule for outcome in dossier.judgement.rules],
         )
 
 
@@ -61,27 +67,12 @@ def compare(
     baseline: Dossier, new: Side, policy: PolicySpec, approved: bool | None = None
 ) -> Comparison:
     old = Side.of(baseline)
-    names = {"model": "The model", "train": "The training data", "test": "The test data"}
-    changes = [
-        Change(kind="subject", name=key, effect="changed", message=f"{name} differs.")
-        for key, name in names.items()
-        if old.digests.get(key) != new.digests.get(key)
+    pairs = [
+        (before, after)
+        for name, before in old.evidence.items()
+        if (after := new.evidence.get(name)) and before.status == after.status == "ok"
     ]
-    if old.positive != new.positive:
-        message = (
-            f"The positive class was {old.positive!r} and is now {new.positive!r}, so metrics "
-            "such as sensitivity no longer mean the same."
-        )
-        changes.append(Change(kind="subject", name="task", effect="undecided", message=message))
-    pairs = []
-    for name, before in old.evidence.items():
-        after = new.evidence.get(name)
-        if before.status == "ok" and after is not None and after.status == "ok":
-            pairs.append((before, after))
-        elif before.status == "ok":
-            now = "did not run" if after is None else STATUS_PHRASES[after.status]
-            message = f"{name} gave reliable evidence in the baseline, but now {now}."
-            changes.append(Change(kind="method", name=name, effect="undecided", message=message))
+    changes = [*_subject_changes(old, new), *_method_changes(old, new)]
     metric_changes, paired = _metric_changes(pairs, old, new, policy.tolerance)
     changes += [*metric_changes, *_finding_changes(old, new)]
     changes += _reliance_changes(pairs, policy.reliance_shift)
@@ -92,6 +83,48 @@ def compare(
         paired=paired,
         changes=changes,
     )
+
+
+def _subject_changes(old: Side, new: Side) -> Iterator[Change]:
+    """What was audited, and against which rules."""
+    parts = {"model": "The model", "train": "The training data", "test": "The test data"}
+    told = [
+        (k, f"{v} differs.") for k, v in parts.items() if old.digests.get(k) != new.digests.get(k)
+    ]
+    if old.system != new.system:
+        told.append(("system", f"The baseline is of a system called {old.system!r}."))
+    told += [
+        ("rules", f"The baseline's rule “{rule}” is no longer set.")
+        for rule in old.rules
+        if rule not in new.rules
+    ]
+    for name, message in told:
+        yield Change(kind="subject", name=name, effect="changed", message=message)
+    if old.positive != new.positive:
+        message = (
+            f"The positive class was {old.positive!r} and is now {new.positive!r}, so metrics "
+            "such as sensitivity no longer mean the same."
+        )
+        yield Change(kind="subject", name="task", effect="undecided", message=message)
+
+
+def _method_changes(old: Side, new: Side) -> Iterator[Change]:
+    """An audit that looks for less than the baseline did must not pass for finding less."""
+    for name, before in old.evidence.items():
+        after = new.evidence.get(name)
+        if before.status != "ok":
+            continue
+        if after is None or after.status != "ok":
+            now = "did not run" if after is None else STATUS_PHRASES[after.status]
+            message = f"{name} gave reliable evidence in the baseline, but now {now}."
+            yield Change(kind="method", name=name, effect="undecided", message=message)
+            continue
+        if codes := [code for code in after.unexamined if code not in before.unexamined]:
+            message = f"The baseline looked for {listing(codes)}, and this audit could not."
+            yield Change(kind="method", name=name, effect="undecided", message=message)
+        if keys := [k for k, v in before.settings.items() if after.settings.get(k, v) != v]:
+            message = f"{name} has other settings than in the baseline: {listing(keys)}."
+            yield Change(kind="subject", name=name, effect="changed", message=message)
 
 
 def _metric_changes(
@@ -152,28 +185,33 @@ def _unpaired_error(*sides: Estimate) -> float:
 
 
 def _finding_changes(old: Side, new: Side) -> Iterator[Change]:
-    """A warning is new if it has a new code, or names a new column, concept or group."""
-    for side, other, is_new in [(new, old, True), (old, new, False)]:
-        for name, record in side.evidence.items():
-            counterpart = other.evidence.get(name)
-            is_comparable = counterpart is not None and counterpart.status == "ok"
-            if record.status != "ok" or not (is_new or is_comparable):
-                continue
-            for finding in record.findings:
-                alike = [
-                    f.about
-                    for f in (counterpart.findings if counterpart and is_comparable else [])
-                    if (f.code, f.severity) == (finding.code, finding.severity)
-                ]
-                is_known = bool(alike) and set(finding.about) <= set().union(*alike)
-                if finding.severity != "info" and not is_known:
-                    yield Change(
-                        kind="finding",
-                        name=finding.code,
-                        about=finding.about,
-                        effect="worse" if is_new else "better",
-                        message=f"{'New' if is_new else 'No longer found'}: {finding.message}",
-                    )
+    told: list[tuple[Finding, Literal["worse", "better"], str]] = []
+    for name, after in new.evidence.items():
+        before = old.evidence.get(name)
+        if after.status == "ok":
+            earlier = before.findings if before and before.status == "ok" else []
+            told += [(finding, "worse", "New") for finding in _beyond(after.findings, earlier)]
+            told += [
+                (finding, "better", "No longer raised")
+                for finding in _beyond(earlier, after.findings)
+                if finding.code not in after.unexamined
+            ]
+    for finding, effect, word in told:
+        message = f"{word}: {finding.message}"
+        yield Change(
+            kind="finding", name=finding.code, about=finding.about, effect=effect, message=message
+        )
+
+
+def _beyond(findings: list[Finding], others: list[Finding]) -> Iterator[Finding]:
+    """Those that matter and have another code, or name another column, concept or group."""
+    for finding in findings:
+        alike = [
+            f.about for f in others if (f.code, f.severity) == (finding.code, finding.severity)
+        ]
+        is_known = bool(alike) and set(finding.about) <= set().union(*alike)
+        if finding.severity != "info" and not is_known:
+            yield finding
 
 
 def _reliance_changes(pairs: list[tuple[Evidence, Evidence]], least: float) -> Iterator[Change]:
@@ -182,8 +220,9 @@ def _reliance_changes(pairs: list[tuple[Evidence, Evidence]], least: float) -> I
         for name in dict.fromkeys([*after.reliance, *before.reliance]):
             was, now = before.reliance.get(name, none), after.reliance.get(name, none)
             if abs(now.value - was.value) > max(least, _Z_95 * _unpaired_error(was, now)):
-                message = (
-                    f"By {after.method}, reliance on {name!r} went from "
-                    f"{wording.number(was.value, 2)} to {wording.number(now.value, 2)}."
+                start, end = (
+                    "not measured" if side is none else wording.number(side.value, 2)
+                    for side in (was, now)
                 )
+                message = f"By {after.method}, reliance on {name!r} was {start} and is now {end}."
                 yield Change(kind="reliance", name=name, effect="undecided", message=message)

@@ -78,7 +78,7 @@ def markdown(dossier: Dossier) -> str:
 
 
 def _text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|~#&$@!:])", r"\\\1", printable(text))
+    return re.sub(r"([\\`*_\[\]<>|~#&$@!]|:(?! ))", r"\\\1", printable(text))
 
 
 def _suite(name: str) -> Element:

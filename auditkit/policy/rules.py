@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from difflib import get_close_matches
 
 from auditkit import wording
 from auditkit.config import Rule
@@ -30,17 +31,20 @@ def judge_rule(rule: Rule, evidence: Mapping[str, Evidence], waivers: Waivers) -
         outcome, explanation = _look_for(rule.finding, record, waivers)
     elif (metric := record.metrics.get(name)) is None:
         explanation = f"{subject} could not be measured on this data."
+        # A name that ends in a column or concept could not be checked before the run.
+        if "." in name and (near := get_close_matches(name, record.metrics, n=1)):
+            explanation += f" Did you mean '{method}.{near[0]}'?"
     else:
         measured = Estimate(value=metric.value, low=metric.low, high=metric.high)
         outcome, explanation = _compare(rule, metric)
         if outcome != "met" and waivers.excuse("metric", subject, [], explanation):
             outcome = "waived"
     return RuleOutcome(
-        rule=_in_words(rule), outcome=outcome, measured=measured, explanation=explanation
+        rule=in_words(rule), outcome=outcome, measured=measured, explanation=explanation
     )
 
 
-def _in_words(rule: Rule) -> str:
+def in_words(rule: Rule) -> str:
     if rule.finding:
         return f"no {rule.finding}"
     limits = [("at least", rule.min), ("at most", rule.max)]
@@ -50,7 +54,8 @@ def _in_words(rule: Rule) -> str:
 def _look_for(code: str, record: Evidence, waivers: Waivers) -> tuple[Outcome, str]:
     raised = [finding for finding in record.findings if finding.code == code]
     if standing := [f for f in raised if not waivers.excuse("finding", code, f.about, f.message)]:
-        return "broken", f"A rule forbids {code}: {standing[0].message}"
+        first = standing[0]
+        return "broken", f"A rule forbids {code}: {first.message}{waivers.shortfall(first)}"
     if raised:
         return "waived", f"{code} was raised, and is waived."
     if code in record.unexamined:
@@ -74,7 +79,7 @@ def _compare(rule: Rule, metric: Metric) -> tuple[Outcome, str]:
     if least <= low and high <= most:
         return (
             "met",
-            f"{stated}: the rule asks for{_in_words(rule).removeprefix(str(rule.metric))}.",
+            f"{stated}: the rule asks for{in_words(rule).removeprefix(str(rule.metric))}.",
         )
     straddled = [limit for limit in (least, most) if low <= limit <= high]
     limit = min(straddled, key=lambda limit: abs(limit - metric.value))

@@ -31,7 +31,7 @@ def judge(
     failures = {
         "broken rule": [rule.explanation for rule in outcomes if rule.outcome == "broken"],
         "critical finding": [
-            finding.message
+            finding.message + ledger.shortfall(finding)
             for record in reliable
             for finding in record.findings
             if finding.severity == "critical"
@@ -65,6 +65,7 @@ def judge(
         verdict, summary = "inconclusive", "The evidence is not enough to pass or fail the model."
     else:
         verdict, summary = "pass", _passed(outcomes, sum(len(w.waived) for w in waiver_outcomes))
+        summary += _against(comparison) if comparison else ""
     return Judgement(
         verdict=verdict,
         summary=summary,
@@ -118,3 +119,11 @@ def _passed(rules: Sequence[RuleOutcome], waived: int) -> str:
     return (
         f"The model meets {scope} set for it, and the reliable evidence holds no critical finding."
     )
+
+
+def _against(comparison: Comparison) -> str:
+    """So that a pass shows whether it had a baseline, and how closely it could look."""
+    other = " else" if any(change.effect == "waived" for change in comparison.changes) else ""
+    how = "case by case" if comparison.paired else "by intervals only"
+    day = f"{comparison.baseline_created:%Y-%m-%d}"
+    return f" Compared {how} with the baseline of {day}, nothing{other} counts as worse."

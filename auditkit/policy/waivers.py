@@ -1,11 +1,13 @@
 """Waivers: a named owner accepts a known fault, until a date."""
 
+import json
 from collections.abc import Sequence
 from datetime import date
 
 from auditkit.config import Waiver
 from auditkit.errors import listing
 from auditkit.evidence.judgement import WaiverOutcome
+from auditkit.evidence.records import Finding
 
 
 class Waivers:
@@ -23,6 +25,14 @@ class Waivers:
                 faults += [] if fault in faults else [fault]
                 return True
         return False
+
+    def shortfall(self, finding: Finding) -> str:
+        """A sentence to follow a finding that a waiver names, but does not cover in full."""
+        for waiver, _ in self._waived:
+            if waiver.finding == finding.code and waiver.expires >= self._today:
+                needed = json.dumps(finding.about, ensure_ascii=False)
+                return f" Its waiver is too narrow: this finding has about = {needed}."
+        return ""
 
     def outcomes(self) -> list[WaiverOutcome]:
         return [

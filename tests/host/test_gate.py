@@ -9,7 +9,22 @@ import skops.io
 import auditkit
 from auditkit.plugin import Estimate, Finding, Metric, Result
 from auditkit.policy.baseline import Baseline
-from projects import cli, make_method, plugin_of, write_audit_file, write_project
+from projects import (
+    cli,
+    install_plugin,
+    make_method,
+    method_source,
+    plugin_of,
+    write_audit_file,
+    write_project,
+)
+
+IDLE_WAIVER = {
+    "metric": "performance.auc",
+    "reason": "Pilot",
+    "owner": "Risk",
+    "expires": "2020-01-01",
+}
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +48,8 @@ def blunt(project, factor):
 
 
 def test_the_same_model_passes_and_a_worse_one_fails(project, signed, keys, tmp_path):
-    assert against(project, signed, keys).code == 0
+    same = against(project, signed, keys)
+    assert (same.code, "Compared case by case with the baseline" in same.out) == (0, True)
     blunt(project, 0.3)
     reports = ["--junit", tmp_path / "j.xml", "--markdown", tmp_path / "s.md"]
     ran = against(project, signed, keys, *reports)
@@ -49,7 +65,8 @@ def test_the_same_model_passes_and_a_worse_one_fails(project, signed, keys, tmp_
 def test_other_test_cases_are_compared_unpaired(project, signed, keys):
     path = project.parent / "test.csv"
     pd.read_csv(path).sample(frac=1, random_state=0).to_csv(path, index=False)
-    assert against(project, signed, keys).code == 0
+    ran = against(project, signed, keys)
+    assert (ran.code, "by intervals only" in ran.out) == (0, True)
     assert not auditkit.read_dossier(project.parent / "out").judgement.comparison.paired
 
 
@@ -82,6 +99,23 @@ def test_an_expired_waiver_stops_the_job(project, tmp_path):
         }
         write_audit_file(project.parent, rules=rules, waivers=[waiver])
         assert cli("check", project, "--out", tmp_path / "out").code == code
+
+
+@pytest.mark.parametrize(
+    ("body", "sections", "code"),
+    [
+        ('return Result(answer="")', {}, 0),
+        ("raise RuntimeError", {}, 3),
+        ("sys.exit(0)", {}, 3),
+        ('return Result(answer="", metrics={"x": Metric(value=float("nan"))})', {}, 3),
+        ('return Result(answer="")', {"methods": {"absent": {}}}, 2),
+        ('return Result(answer="")', {"waivers": [IDLE_WAIVER]}, 3),
+    ],
+)
+def test_no_mishap_exits_0(project, site, body, sections, code):
+    install_plugin(site, "own", method_source("own", body))
+    write_audit_file(project.parent, run={"only": ["performance", "own"]}, **sections)
+    assert cli("check", project, "--out", site / "out").code == code
 
 
 def test_a_stale_report_is_not_left_behind(project, tmp_path):
@@ -172,6 +206,27 @@ def test_a_baseline_with_another_positive_class_blocks_a_pass(project, signed, k
     write_audit_file(project.parent, model={"positive": "high"})
     ran = against(project, signed, keys)
     assert (ran.code != 0, "was 'low' and is now 'high'" in ran.out) == (True, True)
+
+
+def test_dropping_what_the_baseline_looked_for_is_no_improvement(project, tmp_path):
+    shap = {"run": {"only": ["shap"]}}
+    write_audit_file(project.parent, methods={"shap": {"forbidden": ["income"]}}, **shap)
+    old = auditkit.check(project, tmp_path / "old")
+    write_audit_file(project.parent, **shap)
+    judgement = auditkit.evaluate(project, baseline=Baseline(old, True)).judgement
+    assert (old.verdict, judgement.verdict) == ("fail", "inconclusive")
+    assert [change.message for change in judgement.comparison.changes] == [
+        "The baseline looked for 'shap.forbidden_feature', and this audit could not.",
+        "shap has other settings than in the baseline: 'forbidden'.",
+    ]
+
+
+def test_a_dropped_rule_and_another_systems_baseline_are_told(project, tmp_path):
+    rules = [{"metric": "performance.auc", "min": 0.5}]
+    write_audit_file(project.parent, system={"name": "Pricing"}, rules=rules)
+    old = auditkit.check(project, tmp_path / "old")
+    new = auditkit.check(write_audit_file(project.parent), tmp_path / "new")
+    assert [change.name for change in auditkit.diff(old, new).changes] == ["system", "rules"]
 
 
 def test_a_shift_in_reliance_between_columns_is_seen(project, tmp_path):

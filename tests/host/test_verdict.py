@@ -132,6 +132,19 @@ def test_a_waiver_for_one_column_hides_no_other():
         assert verdict(evidence, waivers=waivers).verdict == expected
 
 
+def test_a_waiver_that_is_too_narrow_is_told_what_it_lacks():
+    evidence = record(findings=[finding("critical", ["age", "sex"])])
+    waivers = [waiver(finding="m.bad", about=["age"])]
+    failures = verdict(evidence, [Rule(finding="m.bad")], waivers=waivers).failures
+    assert [failure.endswith('about = ["age", "sex"].') for failure in failures] == [True, True]
+
+
+def test_a_misspelt_column_in_a_rule_gets_a_suggestion():
+    evidence = record(metrics={"importance.income": Metric(value=0)})
+    (doubt,) = verdict(evidence, [Rule(metric="m.importance.incom", max=1)]).doubts
+    assert doubt.endswith("Did you mean 'm.importance.income'?")
+
+
 def test_a_waiver_excuses_a_broken_rule_but_not_a_missing_measurement():
     rules, waivers = [Rule(metric="m.auc", min=0.95)], [waiver(metric="m.auc")]
     assert verdict(record(metrics=AUC), rules, waivers=waivers).rules[0].outcome == "waived"
