@@ -12,23 +12,22 @@ from typing import Any
 import jinja2
 import tomli_w
 
-from auditkit.config import Config, parse
-from auditkit.engine.loading import Loaders
 from auditkit.engine.registry import Registry, discover
 from auditkit.errors import InputError, listing
+from auditkit.first_trial import Trial, try_out
 from auditkit.statements import questions
-from auditkit.subject.assemble import assemble
-from auditkit.subject.columns import Spellings, UnknownMarker, loose
-from auditkit.subject.subject import Subject
 from auditkit.wording import printable
 
 Location = str | PathLike[str]
 _STATEMENTS = "statements.md"
+_NEVER_COMMITTED = ("annex/", "case-library.sqlite*", "*.p12")
 
 
 @dataclass(frozen=True)
 class Written:
     files: list[Path]
+    guesses: list[str]
+    """What was assumed, for a person to confirm."""
     fault: InputError | None
     """What still has to be settled in the audit file before it can run."""
 
@@ -46,7 +45,8 @@ def init(
 ) -> Written:
     """Try the model on the data, then write the audit file and the questions for the team.
 
-    `settings` are further keys, each like ``data.person="patient"``. No file is overwritten.
+    `settings` are further keys, each like ``data.person="patient"``. No file is overwritten,
+    but a ``.gitignore`` gains the names of keys and of files with personal data.
     """
     out = Path(out)
     if out.exists():
@@ -63,12 +63,10 @@ def init(
     for setting in settings:
         _merge(content, _parse_setting(setting))
     registry = discover()
-    subject, fault = _try_out(content, registry, out.parent)
-    if subject is not None and (network := subject.model.network) and network.preprocess:
-        content["model"]["preprocess"] = network.preprocess.model_dump(exclude_none=True)
+    trial = try_out(content, registry, out.parent)
 
     files = [out]
-    out.write_text(_audit_file(content, subject, registry), encoding="utf-8")
+    out.write_text(_audit_file(content, trial, registry), encoding="utf-8")
     if not (statements := out.parent / content["dossier"]["statements"]).exists():
         maps = [
             registry.clause_maps[name]
@@ -78,7 +76,18 @@ def init(
         statements.parent.mkdir(parents=True, exist_ok=True)
         statements.write_text(questions(maps), encoding="utf-8")
         files.append(statements)
-    return Written(files, fault)
+    return Written([*files, *_keep_out_of_git(out.parent)], trial.guesses, trial.fault)
+
+
+def _keep_out_of_git(folder: Path) -> list[Path]:
+    path = folder / ".gitignore"
+    present = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    if not (lacking := [name for name in _NEVER_COMMITTED if name not in present.splitlines()]):
+        return []
+    lines = [""] * bool(present) + ["# auditkit: personal data and signing keys", *lacking, ""]
+    with path.open("a", encoding="utf-8") as file:
+        file.write("\n".join(lines))
+    return [path]
 
 
 def _relative(path: Location, out: Path) -> str:
@@ -116,34 +125,6 @@ def _merge(content: dict[str, Any], more: Mapping[str, Any]) -> None:
             content[key] = value
 
 
-def _try_out(
-    content: dict[str, Any], registry: Registry, folder: Path
-) -> tuple[Subject | None, InputError | None]:
-    """Fill in what the model itself reveals. A file that cannot be read at all is an error."""
-    loaders = Loaders(registry, parse(Config, content), folder)
-    model, sources = loaders.model(), loaders.sources()
-    data, test = content["data"], sources["test"]
-    if "target" not in data and test.target is None:
-        spellings, inputs = Spellings(model.classes or []), set(map(loose, model.columns or []))
-        others = [name for name in test.frame.columns if loose(name) not in inputs]
-        labels = sources.get("train", test).frame.filter(others)
-        fitting = [
-            n for n, c in labels.items() if all(spellings.find(v) is not None for v in c.unique())
-        ]
-        if model.task == "regression":
-            fitting = others if model.columns else []
-        if len(fitting) != 1:
-            raise InputError(f"name the column of labels with --target: one of {listing(others)}")
-        data["target"] = fitting[0]
-    while True:
-        try:
-            return assemble(parse(Config, content), model, sources), None
-        except UnknownMarker as unknown:
-            data["missing"] = [*data.get("missing", []), unknown.value]
-        except InputError as fault:
-            return None, fault
-
-
 def _toml_value(value: Any) -> str:
     if isinstance(value, dict):
         pairs = (f"{_toml_value(key)} = {_toml_value(item)}" for key, item in value.items())
@@ -158,7 +139,8 @@ def _comment(text: str) -> str:
     return "\n".join(f"# {line}" for line in lines)
 
 
-def _audit_file(content: dict[str, Any], subject: Subject | None, registry: Registry) -> str:
+def _audit_file(content: dict[str, Any], trial: Trial, registry: Registry) -> str:
+    subject = trial.subject
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("auditkit"),
         undefined=jinja2.StrictUndefined,
@@ -170,6 +152,8 @@ def _audit_file(content: dict[str, Any], subject: Subject | None, registry: Regi
     return environment.get_template("audit.toml.jinja").render(
         content,
         subject=subject,
+        guesses=trial.guesses,
+        unread=trial.unread,
         hints=[
             hint
             for method in registry.methods.values()

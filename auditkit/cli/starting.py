@@ -1,5 +1,6 @@
 """The commands for a first audit."""
 
+import re
 import tempfile
 from enum import StrEnum
 from functools import partial
@@ -12,6 +13,7 @@ import typer
 from auditkit.cli.audits import KeyFile, Out, author_key, conclude
 from auditkit.cli.background import in_background
 from auditkit.cli.terminal import progress, say
+from auditkit.errors import InputError
 
 _INPUTS = "annex/inputs"
 
@@ -64,7 +66,9 @@ def init(
     target: Annotated[
         str | None, typer.Option(help="The column of labels. Default: the one that fits.")
     ] = None,
-    weights: Annotated[Path | None, typer.Option(help="A factory's .safetensors file.")] = None,
+    weights: Annotated[
+        Path | None, typer.Option(help="The weights for a factory's network.")
+    ] = None,
     name: Annotated[str | None, typer.Option(help="What the system is called.")] = None,
     set_: Annotated[
         list[str] | None,
@@ -75,18 +79,26 @@ def init(
     """Write a commented audit.toml for a model and its data, and the questions to answer."""
     from auditkit import starter
 
-    written = starter.init(
-        model,
-        test,
-        train=train,
-        target=target,
-        weights=weights,
-        name=name,
-        settings=set_ or [],
-        out=out,
-    )
+    try:
+        written = starter.init(
+            model,
+            test,
+            train=train,
+            target=target,
+            weights=weights,
+            name=name,
+            settings=set_ or [],
+            out=out,
+        )
+    except InputError as error:
+        # There is no audit file yet in which to follow the message's advice.
+        if key := re.search(r"\[(model|data)\] (\w+)", str(error)):
+            raise InputError(f"{error} (for init: --set {key[1]}.{key[2]}=VALUE)") from error
+        raise
     for path in written.files:
         say(f"Wrote {path}")
+    for guess in written.guesses:
+        say(f"Check: {guess}")
     if written.fault:
         raise written.fault
-    say(f"Read them, then: auditkit run {out} --out dossier")
+    say(f"Read {out}, then: auditkit run {out} --out dossier")

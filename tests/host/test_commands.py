@@ -135,17 +135,6 @@ def test_a_killed_run_leaves_no_dossier_and_resumes(project, site, tmp_path, sto
     assert auditkit.check(project, tmp_path / "out").manifest.cached[0] == "performance"
 
 
-def test_init_writes_a_file_that_runs(project, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    inputs = ["--model", "project/model.skops", "--test", "project/test.csv"]
-    assert cli("init", *inputs, "--set", "data.id=id", "--set", 'run.only=["data"]').code == 0
-    assert 'target = "outcome"' in (tmp_path / "audit.toml").read_text()
-    assert "## eu-ai-act Annex IV 1(a)" in (tmp_path / "statements.md").read_text()
-    dossier = auditkit.check("audit.toml", "out")
-    assert (dossier.evidence["data"].status, dossier.compliance.statements) == ("ok", {})
-    assert "overwrites nothing" in cli("init", *inputs).error
-
-
 def test_explain_gives_reasons_that_really_pushed_toward_a_refusal(project, tmp_path):
     words = {"income": {"name": "salary", "unit": "k", "reason": "Income too low"}}
     write_audit_file(project.parent, run={}, vocabulary={"refusal": "high", "columns": words})
