@@ -53,6 +53,8 @@ def try_out(content: dict[str, Any], registry: Registry, folder: Path) -> Trial:
         subject, fault = _fit(content, model, sources)
     if model.network and model.network.preprocess:
         keys["preprocess"] = model.network.preprocess.model_dump(exclude_none=True)
+    if markers := data.get("missing", [])[len(loaders.config.data.missing) :]:
+        guesses.append(f"A cell that holds {listing(markers)} is assumed to have no value.")
     guesses += subject.assumptions if subject else []
     unread = [name for name in unread if inputs and name != data.get("target")]
     return Trial(subject, fault, guesses, unread)

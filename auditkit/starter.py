@@ -15,6 +15,7 @@ import tomli_w
 from auditkit.engine.registry import Registry, discover
 from auditkit.errors import InputError, listing
 from auditkit.first_trial import Trial, try_out
+from auditkit.git_ignore import keep_out_of_git
 from auditkit.statements import questions
 from auditkit.wording import printable
 
@@ -76,18 +77,9 @@ def init(
         statements.parent.mkdir(parents=True, exist_ok=True)
         statements.write_text(questions(maps), encoding="utf-8")
         files.append(statements)
-    return Written([*files, *_keep_out_of_git(out.parent)], trial.guesses, trial.fault)
-
-
-def _keep_out_of_git(folder: Path) -> list[Path]:
-    path = folder / ".gitignore"
-    present = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
-    if not (lacking := [name for name in _NEVER_COMMITTED if name not in present.splitlines()]):
-        return []
-    lines = [""] * bool(present) + ["# auditkit: personal data and signing keys", *lacking, ""]
-    with path.open("a", encoding="utf-8") as file:
-        file.write("\n".join(lines))
-    return [path]
+    if ignore_list := keep_out_of_git(out.parent, _NEVER_COMMITTED):
+        files.append(ignore_list)
+    return Written(files, trial.guesses, trial.fault)
 
 
 def _relative(path: Location, out: Path) -> str:

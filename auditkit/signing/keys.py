@@ -39,10 +39,6 @@ class Key:
         return certificates.name_of(self.certificate)
 
     @property
-    def self_signed(self) -> bool:
-        return certificates.is_self_signed(self.certificate)
-
-    @property
     def fingerprint(self) -> str:
         """The SHA-256 of the certificate, in lower-case hex."""
         return certificates.fingerprint(self.certificate)

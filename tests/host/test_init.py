@@ -3,6 +3,7 @@ import subprocess
 import tomllib
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -52,6 +53,12 @@ def test_git_ignores_personal_data_and_keys(project, present):
     assert subprocess.check_output(asked, text=True).split() == private
 
 
+def test_a_marker_for_no_value_is_a_stated_guess(project):
+    table = pd.read_csv("project/test.csv")
+    table.assign(region=table.region.mask(table.index == 99, "?")).to_csv("project/test.csv")
+    assert "Check: A cell that holds '?' is assumed" in cli("init", *INPUTS).out
+
+
 def test_advice_about_a_key_can_be_followed_before_there_is_a_file(project):
     Path("model.pkl").write_bytes(pickle.dumps(specimens()["logistic"].model))
     arguments = ["init", "--model", "model.pkl", "--test", "project/test.csv"]
@@ -72,3 +79,4 @@ def test_preprocessing_is_written_as_a_guess_even_if_it_does_not_fit(side, code,
     assert (ran.code, "[model.preprocess] is a guess" in ran.out) == (code, True)
     written = tomllib.loads(Path("audit.toml").read_text())["model"]["preprocess"]
     assert (written["channels"], written["mean"], written["std"]) == (channels, [0], [2])
+    assert ('# classes = ["a", "b"]' in Path("audit.toml").read_text()) == (code == 0)

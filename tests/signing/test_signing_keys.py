@@ -21,7 +21,7 @@ def test_a_new_key_is_private_whatever_the_umask(tmp_path):
         os.umask(before)
     assert stat.S_IMODE((tmp_path / "team.p12").stat().st_mode) == 0o600
     key = load_key(tmp_path / "team.p12")
-    assert (pem.name, key.name, key.self_signed) == ("team.pem", "Model Risk Team", True)
+    assert (pem.name, key.name) == ("team.pem", "Model Risk Team")
     certificate = x509.load_pem_x509_certificate(pem.read_bytes())
     assert key.fingerprint == certificate.fingerprint(hashes.SHA256()).hex()
 
