@@ -333,6 +333,18 @@ Array<double> tree_shap(const Runner& self, Threads threads, const Array<double>
   return values;
 }
 
+Array<std::int32_t> tree_leaves(const Runner& self, Threads threads, const Array<double>& cells,
+                                const ForestArrays& arrays, Index outputs,
+                                const Array<std::int32_t>& numbers) {
+  const Forest forest = make_forest(arrays, cells.shape(1), outputs);
+  require_shape(cells, {cells.shape(0), forest.width});
+  require_shape(numbers, {forest.node_count});
+  Array<std::int32_t> leaves(Shape{cells.shape(0), forest.tree_count});
+  self.run(self.backend->tree_leaves, threads, forest, numbers.data(), cells.data(),
+           Index(cells.shape(0)), leaves.mutable_data());
+  return leaves;
+}
+
 }  // namespace
 }  // namespace auditkit
 
@@ -347,6 +359,8 @@ PYBIND11_MODULE(_cpu, module) {
   bind_codes<std::uint32_t, &Backend::nearest_codes32>(runner);
   runner.def("tree_shap", tree_shap, py::arg("threads"), exact("cells"), exact("forest"),
              py::arg("outputs"));
+  runner.def("tree_leaves", tree_leaves, py::arg("threads"), exact("cells"), exact("forest"),
+             py::arg("outputs"), exact("numbers"));
 
   module.def("runners", [] {
     std::vector<Runner> runners;

@@ -127,6 +127,9 @@ struct Backend {
   NeighbourSearch<Neighbours<std::uint32_t>> nearest_codes32;
   // cells[count, width] → values[count, width, outputs]
   void (*tree_shap)(const Team&, const Forest&, const double* cells, Index count, double* values);
+  // Writes leaves[count, tree_count], as their numbers[node_count].
+  void (*tree_leaves)(const Team&, const Forest&, const std::int32_t* numbers, const double* cells,
+                      Index count, std::int32_t* leaves);
 };
 
 namespace avx512 {

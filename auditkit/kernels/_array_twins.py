@@ -72,7 +72,16 @@ def tree_shap(cells: Array, forest: "Forest", outputs: int) -> Array:
     return values
 
 
-def _goes_left(forest: "Forest", node: int, cells: Array) -> Any:
+def tree_leaves(cells: Array, forest: "Forest", outputs: int, numbers: Array) -> Array:
+    nodes = np.tile(forest.trees[:, 0], (len(cells), 1))
+    for fork in np.flatnonzero(forest.children >= 0):
+        cases, trees = np.nonzero(nodes == fork)
+        goes_left = _goes_left(forest, fork, cells[cases, forest.columns[fork]])
+        nodes[cases, trees] = forest.children[fork] + ~goes_left
+    return numbers.take(nodes)
+
+
+def _goes_left(forest: "Forest", node: Any, cells: Array) -> Any:
     goes_left = cells <= forest.thresholds[node]
     if np.isnan(forest.thresholds[node]):
         bits = forest.sets[forest.set_starts[node] : forest.set_starts[node + 1]]

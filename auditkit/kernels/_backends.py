@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from auditkit.kernels import _cpu
+from auditkit.kernels import _array_twins, _cpu
 from auditkit.kernels._arrays import as_array, as_tensor, call_as
 from auditkit.kernels._threads import team
 
@@ -76,6 +76,13 @@ def run(kernel: str, *arguments: Any, has_cuda: bool = True) -> Any:
     if cuda is None and (runner := runner_for(arguments[0])):
         return compiled(getattr(runner, kernel), *arguments)
     return in_torch(kernel, cuda, *arguments)
+
+
+def run_on_arrays(kernel: str, *arguments: Any) -> Any:
+    """Run one of the kernels that take arrays alone. They have no CUDA form."""
+    if runner := runner_for(arguments[0]):
+        return compiled(getattr(runner, kernel), *arguments)
+    return getattr(_array_twins, kernel)(*arguments)
 
 
 def compiled(kernel: Callable[..., Any], *arguments: Any) -> Any:

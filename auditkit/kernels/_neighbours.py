@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from auditkit.kernels import _array_twins
-from auditkit.kernels._backends import compiled, runner_for
+from auditkit.kernels._backends import run_on_arrays
 from auditkit.kernels._checks import check_tensors
 
 Array = NDArray[Any]
@@ -73,8 +72,5 @@ def _marks(rows: Array, queries: Array, count: int, marks: Marks | None) -> Mark
 
 
 def _search(kernel: str, *arguments: Any) -> tuple[Array, Array]:
-    if runner := runner_for(arguments[0]):
-        distances, winners = compiled(getattr(runner, kernel), *arguments)
-    else:
-        distances, winners = getattr(_array_twins, kernel)(*arguments)
+    distances, winners = run_on_arrays(kernel, *arguments)
     return distances, winners

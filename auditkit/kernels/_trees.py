@@ -1,4 +1,4 @@
-"""Exact SHAP values of a sum of binary trees, on numpy arrays."""
+"""The leaves and exact SHAP values of a sum of binary trees, on numpy arrays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from auditkit.kernels import _array_twins
-from auditkit.kernels._backends import compiled, runner_for
+from auditkit.kernels._backends import run_on_arrays
 
 Array = NDArray[Any]
 
@@ -99,6 +98,7 @@ class TreeSum:
         first_points, point_counts, *quadrature = _quadratures(_points(depths, widths))
         self.cost = values.shape[1] * self.microseconds(sizes, depths, widths)
         """Rough microseconds of `shap` for one case."""
+        self._numbers = (order - roots[owner[order]]).astype(np.int32)
         self._forest = Forest(
             np.column_stack([place[roots], first_outputs, first_points, point_counts]),
             np.where(is_fork, place.take(sides[:, 0], mode="clip"), -1)[order],
@@ -113,18 +113,24 @@ class TreeSum:
 
     def shap(self, cells: Array) -> Array:
         """From `cells[cases, columns]`, the values `[cases, columns, outputs]` in float64."""
+        found = self._run("tree_shap", cells)
+        values = np.zeros((*cells.shape, len(self.base)))
+        values[:, self._used] = found
+        return values
+
+    def leaves(self, cells: Array) -> Array:
+        """`[cases, trees]` in int32: the node that a case ends in."""
+        return self._run("tree_leaves", cells, self._numbers)
+
+    def _run(self, kernel: str, cells: Array, *more: Array) -> Array:
         if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "biuf":
             raise TypeError("cells must be a numpy array of numbers")
         if cells.ndim != 2 or cells.shape[1] <= self._used.max(initial=-1):
             width = self._used.max(initial=-1) + 1
             raise ValueError(f"cells must have shape [n, {width} or more], not {list(cells.shape)}")
-        arguments = cells.take(self._used, axis=1).astype(np.float64), self._forest, len(self.base)
-        values = np.zeros((*cells.shape, len(self.base)))
-        if runner := runner_for(cells):
-            values[:, self._used] = compiled(runner.tree_shap, *arguments)
-        else:
-            values[:, self._used] = _array_twins.tree_shap(*arguments)
-        return values
+        used = cells.take(self._used, axis=1).astype(np.float64, copy=False)
+        found: Array = run_on_arrays(kernel, used, self._forest, len(self.base), *more)
+        return found
 
     @staticmethod
     def microseconds(sizes: ArrayLike, depths: ArrayLike, widths: ArrayLike) -> float:

@@ -45,6 +45,7 @@ class Record:
 
 
 def adult(dossier):
+    import faiss
     import xgboost
     from lime.lime_tabular import LimeTabularExplainer
     from sklearn.preprocessing import OneHotEncoder, scale
@@ -103,14 +104,13 @@ def adult(dossier):
         explainer.explain_instance(np.nan_to_num(case, nan=-1), predict, **options)
     yield record.lap("lime", "lime")
 
-    # With so few leaves a tree, a dense product beats a sparse one.
-    encoder = OneHotEncoder(dtype=np.float32, handle_unknown="ignore", sparse_output=False)
-    leaves = encoder.fit_transform(booster.predict(matrix(known), pred_leaf=True)).T
+    # Two cases differ in two bits for each tree in which they reach different leaves.
     queries = cases[: record.numbers("cases", "Looked up")[0]]
-    own = encoder.transform(booster.predict(matrix(queries), pred_leaf=True))
-    for start in range(0, len(queries), 500):
-        np.argpartition(own[start : start + 500] @ leaves, -5, axis=1)
-    yield record.lap("cases", "NumPy, on one-hot leaves")
+    leaves = booster.predict(matrix(np.vstack([queries, known])), pred_leaf=True).astype(np.uint8)
+    flags = [tree == np.flatnonzero(np.bincount(tree))[:, None] for tree in leaves.T.copy()]
+    bits = np.packbits(np.vstack(flags), axis=0).T.copy()
+    faiss.knn_hamming(bits[: len(queries)], bits[len(queries) :], 5)
+    yield record.lap("cases", "faiss, on one-hot leaves")
 
     flags = OneHotEncoder(sparse_output=False).fit_transform(known[:, is_text])
     yield record.prototypes(np.hstack([scale(known[:, ~is_text]), flags]), train["y"].to_numpy())
@@ -127,6 +127,7 @@ def flowers(dossier):
     from captum.attr import KernelShap, Lime
     from safetensors.torch import load_model
     from sklearn import metrics
+    from sklearn.decomposition import NMF
     from sklearn.neighbors import KNeighborsClassifier
     from torchvision import datasets, transforms
     from torchvision.transforms.v2 import functional as change
@@ -143,10 +144,12 @@ def flowers(dossier):
 
     reading = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor()])
     train, test = (datasets.ImageFolder(f"flowers/{s}", reading) for s in ("train", "test"))
-    known, cases = (
-        torch.cat([embed(batch) for batch, _ in torch.utils.data.DataLoader(split, BATCH)])
-        for split in (train, test)
-    )
+    maps = []
+    with model.layer4.register_forward_hook(lambda _, __, output: maps.append(output)):
+        known, cases = (
+            torch.cat([embed(batch) for batch, _ in torch.utils.data.DataLoader(split, BATCH)])
+            for split in (train, test)
+        )
     yield record.lap("loading", "torchvision")
 
     probabilities = head(cases).detach().softmax(1).numpy()
@@ -178,6 +181,16 @@ def flowers(dossier):
                 perturbations_per_eval=BATCH,
             )
         yield record.lap(method, "Captum")
+
+    # Patterns in some pictures' patches; in others, found again and taken out one by one.
+    searched, measured = record.numbers("tcav", "Discovery")[1:3]
+    patches = torch.cat(maps).movedim(1, 3).flatten(1, 2)
+    first, second = patches[:searched].flatten(0, 1), patches[-measured:].flatten(0, 1)
+    factors, _ = (NMF(10, init="random", max_iter=60).fit(p.numpy()) for p in (first, second))
+    strengths = torch.tensor(factors.transform(second.numpy())).view(measured, -1, 10).mean(1)
+    for strength, part in zip(strengths.T, torch.tensor(factors.components_), strict=True):
+        head(cases[-measured:] - strength[:, None] * part)
+    yield record.lap("tcav", "scikit-learn's NMF")
 
     KNeighborsClassifier(metric="cosine").fit(known, train.targets).predict(cases)
     yield record.lap("cases", "scikit-learn")

@@ -23,6 +23,7 @@ const Backend backend{AUDITKIT_NAME(AUDITKIT_TARGET),
                       nearest_rows<CodeScorer<std::uint8_t>>,
                       nearest_rows<CodeScorer<std::uint16_t>>,
                       nearest_rows<CodeScorer<std::uint32_t>>,
-                      tree_shap};
+                      tree_shap,
+                      tree_leaves};
 
 }  // namespace auditkit::AUDITKIT_TARGET

@@ -9,7 +9,7 @@
 
 #include <vector>
 
-#include "tasks.h"
+#include "tree_leaves.h"
 
 namespace auditkit::AUDITKIT_TARGET {
 
@@ -99,7 +99,10 @@ class TreeWalk {
     const double* cells = cells_ + forest_.columns[node] * capacity_;
     const double threshold = forest_.thresholds[node];
     const bool by_category = threshold != threshold;
-    if (by_category) look_up(node, cells, to_left);
+    if (by_category) {
+      const CategorySet set(forest_, node);
+      for (Index lane = 0, end = lanes_; lane < end; ++lane) to_left[lane] = set.holds(cells[lane]);
+    }
     const Lanes if_missing = splat<double>(forest_.missing[node] & Forest::kGoesLeft);
     const Lanes also_missing =
         splat(forest_.missing[node] & Forest::kIncludesZero ? 0 : Limits<double>::quiet_NaN());
@@ -110,17 +113,6 @@ class TreeWalk {
       left = cell == also_missing ? if_missing : left;
       store(to_left + at, followed * left);
       store(to_right + at, followed - followed * left);
-    }
-  }
-
-  void look_up(Index node, const double* cells, double* is_listed) const {
-    const std::uint8_t* set = forest_.sets + forest_.set_starts[node];
-    const double end = 8.0 * (forest_.set_starts[node + 1] - forest_.set_starts[node]);
-    for (Index lane = 0, lanes = lanes_; lane < lanes; ++lane) {
-      // Unlisted codes read a byte that exists, which spares a branch that cannot be foreseen.
-      const bool is_known = (cells[lane] >= 0) & (cells[lane] < end);
-      const Index code = greater(lesser(cells[lane], end - 1), 0.0);
-      is_listed[lane] = is_known & (set[code >> 3] >> (code & 7));
     }
   }
 

@@ -49,7 +49,8 @@ class Ensemble(ABC):
         """``[cases, outputs]``: what a regression predicts."""
 
     @abstractmethod
-    def leaves(self, cells: Matrix) -> Indices: ...
+    def leaves(self, cells: Matrix) -> Indices:
+        """From the library, which may number them in another way than `tree_sum`."""
 
     @abstractmethod
     def contributions(self, cells: Matrix) -> Floats:

@@ -42,7 +42,10 @@ class BoostedModel(Model):
         self.task = ensemble.task
         names = ensemble.names or spec.columns
         categories = _all_categories(ensemble, spec, names or [])
-        self._codes = {at: pd.Index(values) for at, values in categories.items()}
+        self._codes = {
+            at: {value: code for code, value in enumerate(values)}
+            for at, values in categories.items()
+        }
         known = {at: Column(True, values) for at, values in ensemble.numbered.items()}
         known |= {at: Column(False, values) for at, values in categories.items()}
         if names is not None and len(names) == ensemble.width:
@@ -101,7 +104,11 @@ class BoostedTrees(Trees):
         self._base: Floats | None = None
 
     def leaves(self, batch: Batch) -> Indices:
-        return self._model.ensemble.leaves(self._model.encode(batch))
+        ensemble, cells = self._model.ensemble, self._model.encode(batch)
+        # A sparse matrix can be too wide to fill in for a whole batch.
+        if ensemble.tree_sum is None or not isinstance(cells, np.ndarray):
+            return ensemble.leaves(cells)
+        return ensemble.tree_sum.leaves(ensemble.as_seen(cells))
 
     def shap(self, batch: Batch) -> TreeShap:
         ensemble, cells = self._model.ensemble, self._model.encode(batch)
@@ -121,11 +128,11 @@ class BoostedTrees(Trees):
         return TreeShap(np.concatenate([np.zeros_like(values), values], axis=2), np.append(0, base))
 
 
-def _coded(column: Any, categories: pd.Index) -> Floats:
+def _coded(column: Any, codes: dict[Any, int]) -> Floats:
     """By value, since a batch's own category codes may differ from those in training."""
-    positions, values = pd.factorize(column)
-    codes = np.append(categories.get_indexer(np.asarray(values, object)), -1)
-    cells: Floats = np.where(codes < 0, np.nan, codes)[positions]
+    positions, values = pd.factorize(column.values)
+    known = [codes.get(value, np.nan) for value in values.tolist()]
+    cells: Floats = np.array([*known, np.nan]).take(positions)
     return cells
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from auditkit.plugin import InputError, first_line
+from auditkit.plugin import InputError, first_line, keep_out_of_git
 
 Cell = bool | int | float | str | None
 
@@ -76,6 +76,7 @@ def append(path: Path, review: Review, picture: bytes | None) -> int:
     # SQLite would let everyone read a new file. Its journal takes the mode of this one.
     try:
         if not path.exists():
+            keep_out_of_git(path.parent, [f"{path.name}*"])
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
     except OSError as error:
         raise InputError(f"cannot create the case library {path}: {error.strerror}") from error

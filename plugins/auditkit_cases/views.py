@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auditkit import kernels, wording
-from auditkit.plugin import Context, Dataset, Floats, Indices, Model, NotApplicable, batches
+from auditkit.plugin import Context, Dataset, Floats, Indices, NotApplicable, Trees, batches
 from auditkit.similarity import Categories, ColumnSpace, Space, choose_space, place
 from auditkit_cases.sensitivity import column_weights
 from auditkit_cases.settings import CaseSettings
@@ -17,13 +17,32 @@ from auditkit_cases.settings import CaseSettings
 Features = NDArray[Any]
 """One row a case, in a form that only its view reads."""
 
+_MOST_CELLS_KEPT = 1 << 25
+
 
 class View(ABC):
     description: str
     """Completes "Cases are compared by …"."""
 
+    _kept: tuple[str, Indices, Features] | None = None
+
+    def keep(self, context: Context[CaseSettings], data: Dataset, rows: Indices) -> None:
+        """Hold these rows' features, because every search needs them."""
+        shards = batches(rows, context.subject.model.batch_size)
+        parts = context.map(partial(self._compute, data), shards, "Placing the precedents")
+        places = np.full(len(data), -1)
+        places[rows] = np.arange(len(rows))
+        self._kept = data.split, places, np.concatenate(parts)
+
+    def features(self, data: Dataset, rows: Indices) -> Features:
+        if self._kept is not None:
+            split, places, kept = self._kept
+            if data.split == split and (own := places[rows]).min() >= 0:
+                return kept.take(own, axis=0)
+        return self._compute(data, rows)
+
     @abstractmethod
-    def features(self, data: Dataset, rows: Indices) -> Features: ...
+    def _compute(self, data: Dataset, rows: Indices) -> Features: ...
 
     @abstractmethod
     def nearest(
@@ -53,7 +72,7 @@ class EmbeddingView(PointView):
     def __init__(self, space: Space) -> None:
         self._space, self.description = space, space.description
 
-    def features(self, data: Dataset, rows: Indices) -> Features:
+    def _compute(self, data: Dataset, rows: Indices) -> Features:
         return self._space.points(data, rows)
 
 
@@ -68,7 +87,7 @@ class ColumnView(PointView):
         scales = [weights[name] ** 0.5 for name, c in plain.items() for _ in range(c.width)]
         self._scales = np.array(scales or [0], np.float32)
 
-    def features(self, data: Dataset, rows: Indices) -> Features:
+    def _compute(self, data: Dataset, rows: Indices) -> Features:
         points = place(self._plain, data.split, rows) * self._scales
         levels = [column.levels[data.split][rows, None] for column in self._many]
         return np.hstack([points, *levels], dtype=np.float32)
@@ -79,18 +98,12 @@ class LeafView(View):
 
     description = "the share of the model's trees in which they reach the same leaf"
 
-    def __init__(self, context: Context[CaseSettings], base: Dataset, rows: Indices) -> None:
-        """The leaves of these sorted rows are kept, because every search needs them."""
-        self._model, self._split, self._rows = context.subject.model, base.split, rows
-        shards = batches(rows, self._model.batch_size)
-        walk = partial(_leaves, self._model, base)
-        self._kept = np.concatenate(context.map(walk, shards, "Finding each case's leaves"))
+    def __init__(self, trees: Trees) -> None:
+        self._trees = trees
 
-    def features(self, data: Dataset, rows: Indices) -> Features:
-        places = np.searchsorted(self._rows, rows).clip(max=len(self._rows) - 1)
-        if data.split == self._split and (self._rows[places] == rows).all():
-            return self._kept.take(places, axis=0)
-        return _leaves(self._model, data, rows)
+    def _compute(self, data: Dataset, rows: Indices) -> Features:
+        leaves = self._trees.leaves(data.inputs.take(rows))
+        return leaves.astype(np.min_scalar_type(leaves.max()), order="C")
 
     def nearest(
         self, precedents: Features, queries: Features, count: int, marks: tuple[Indices, Indices]
@@ -102,12 +115,6 @@ class LeafView(View):
 
     def closeness(self, distance: float) -> str:
         return f"same leaf in {1 - distance:.0%} of the trees"
-
-
-def _leaves(model: Model, data: Dataset, rows: Indices) -> Features:
-    assert model.trees is not None
-    leaves = model.trees.leaves(data.inputs.take(rows))
-    return leaves.astype(np.min_scalar_type(leaves.max()))
 
 
 def choose_view(
@@ -125,8 +132,13 @@ def choose_view(
     if name == "leaves":
         if model.trees is None:
             raise NotApplicable("It is set to compare cases by their leaves, which needs trees.")
-        return LeafView(context, base, searched)
+        leaves = LeafView(model.trees)
+        leaves.keep(context, base, searched)
+        return leaves
     space = choose_space(context, name, further)
-    if isinstance(space, ColumnSpace):
-        return ColumnView(space, column_weights(context, space, base))
-    return EmbeddingView(space)
+    if not isinstance(space, ColumnSpace):
+        return EmbeddingView(space)
+    columns = ColumnView(space, column_weights(context, space, base))
+    if len(searched) * sum(column.width for column in space.columns.values()) <= _MOST_CELLS_KEPT:
+        columns.keep(context, base, searched)
+    return columns

@@ -72,7 +72,8 @@ class TreeSolver:
             batch, routines = data.inputs.take(rows), (self.trees.shap, self.trees.library_shap)
             ours, theirs = (self.scorer.scale * routine(batch).values for routine in routines)
             error = float(np.abs(ours - theirs).max() / max(np.abs(theirs).max(), 1))
-            compared = f"On {wording.count(len(rows), 'case')}, these values and {self.trees.library}'s own"
+            cases = wording.count(len(rows), "case")
+            compared = f"On {cases}, these values and {self.trees.library}'s own"
             checks.append(exactness_check("agreement", compared, error))
         return checks
 

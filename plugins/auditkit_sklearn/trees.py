@@ -1,6 +1,5 @@
 """Leaves and SHAP values of scikit-learn's own trees, forests and boosting."""
 
-import copy
 from abc import abstractmethod
 from functools import cached_property
 from typing import Any
@@ -177,21 +176,8 @@ class HistogramBoosting(_Boosting):
         cells[:, self._order] = self.estimator._preprocess_X(batch, reset=False)
         return cells
 
-    @cached_property
-    def _numbering(self) -> list[Any]:
-        """The same trees, with each node's number for its value."""
-        trees = copy.deepcopy(self._trees)
-        for tree in trees:
-            tree.nodes["value"] = np.arange(len(tree.nodes))
-        return trees
-
     def leaves(self, batch: Batch) -> Indices:
-        cells = self.estimator._preprocess_X(batch, reset=False)
-        known = self.estimator._bin_mapper.make_known_categories_bitsets()
-        leaves = on_all_cores(
-            lambda tree: tree.predict(cells, *known, 1).astype(np.int32), self._numbering
-        )
-        return np.array(leaves).T
+        return self._sum.leaves(self._cells(batch))
 
     def _start(self, batch: Batch) -> Floats:
         return np.ravel(self.estimator._baseline_prediction)

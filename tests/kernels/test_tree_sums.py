@@ -71,6 +71,9 @@ def test_values_are_shapleys_over_every_coalition(backend):
             sign = 1 if column in shown else -1
             exact[case, column] += sign * value / (width * math.comb(width - 1, others))
     np.testing.assert_allclose(total.shap(cells), exact, atol=1e-14)
+    for case, leaves in zip(cells, total.leaves(cells), strict=True):
+        for tree, leaf in zip(trees, leaves, strict=True):
+            np.testing.assert_array_equal(tree.value[leaf], worth(tree, case, range(width)))
     np.testing.assert_allclose(total.base, sum(worth(tree, cells[0], ()) for tree in trees))
 
 
@@ -81,7 +84,7 @@ def test_values_are_shapleys_over_every_coalition(backend):
         (0, 3, 5, False),
         (1, 1, 7, False),
         (67, 9, 40, False),
-        (131, 30, 25, False),
+        (531, 30, 25, False),
         (9, 45, 40, True),
     ],
 )
@@ -90,7 +93,8 @@ def test_odd_shapes_agree_with_the_twin(backend, count, width, forks, chain):
     total = TreeSum([grow(rng, forks, width, 1, output, chain) for output in (2, 0)])
     cells = rng.choice(CELLS, (width + 1, count)).T
     with kernels.use_backend("torch"):
-        expected = total.shap(cells)
+        expected, leaves = total.shap(cells), total.leaves(cells)
+    np.testing.assert_array_equal(total.leaves(cells), leaves, strict=True)
     values = total.shap(cells)
     np.testing.assert_allclose(values, expected, atol=1e-13, strict=True)
     assert not values[:, width].any()

@@ -165,7 +165,8 @@ def test_cells_on_every_edge_go_where_the_library_sends_them(model):
     else:
         model.set_params(feature_types=["q", "q", "c" if model.enable_categorical else "q"])
         model.fit(cells, labels)
-    trees = load(model, pd.DataFrame(cells).add_prefix("x"), labels).model.trees
+    loaded = load(model, pd.DataFrame(cells).add_prefix("x"), labels).model
+    trees = loaded.trees
     steps = np.arange(-7, 8) / 20
     edges = [*steps, *np.nextafter(steps, 9), *np.nextafter(steps, -9), 1e-36, -1e-36, 1e30, np.nan]
     codes = [*range(72), -1, -0.5, 2.5, 1000, 2**24, np.nan]
@@ -174,6 +175,7 @@ def test_cells_on_every_edge_go_where_the_library_sends_them(model):
         theirs = trees.library_shap(batch).values
         assert np.abs(theirs).max(axis=(0, 2)).all()
         np.testing.assert_allclose(trees.shap(batch).values, theirs, atol=2e-6)
+        assert not np.ptp(trees.leaves(batch) - loaded.ensemble.leaves(batch), axis=0).any()
 
 
 def test_a_tree_that_loops_is_refused(tmp_path):
