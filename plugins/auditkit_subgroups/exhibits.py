@@ -1,15 +1,17 @@
 """The chapter's picture and tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
+from auditkit.grouping import LEAST_PEOPLE_SHOWN, Group, Grouping
 from auditkit.plugin import Bar, Bars, Estimate, Subject, Table
 from auditkit_subgroups.gaps import Comparison, judged
-from auditkit_subgroups.groups import LEAST_PEOPLE_SHOWN, Grouping
 from auditkit_subgroups.measures import Measure
 from auditkit_subgroups.proxies import Proxy
 
 _MOST_BARS = 14
 _MOST_ROWS = 40
+_BLANKS = "Figures that could reveal the decisions on a few people are blank here; see the annex."
 
 Cell = str | int | float | Estimate | None
 
@@ -41,31 +43,44 @@ def group_tables(
     measures: Mapping[str, Measure],
     gaps: Sequence[Comparison],
     min_people: int,
+    withheld: Collection[Group],
     number: int,
 ) -> list[Table]:
-    """With a tiny group the whole table goes to the annex: subtraction would reveal it."""
-    personal = bool(grouping.people.min() < LEAST_PEOPLE_SHOWN or len(grouping.groups) > _MOST_ROWS)
+    """With a tiny group the whole table goes to the annex: subtraction would reveal it.
+
+    So it does where a group is withheld, and then a single column also gets a copy with blanks.
+    """
+    is_open = grouping.people.min() >= LEAST_PEOPLE_SHOWN and len(grouping.groups) <= _MOST_ROWS
+    has_blanks = any(group in withheld for group in grouping.groups)
+    personal = has_blanks or not is_open
     members, enough = grouping.members(), judged(grouping, min_people)
     tables = []
     for topic, (caption, names) in _topics(subject).items():
         rows: list[list[Cell]] = []
+        blanked: list[list[Cell]] = []
         for group, cases, is_judged in zip(grouping.groups, members, enough, strict=True):
             worse = [
                 _short(g.measure) for g in gaps if g.group == group and g.measure.name in names
             ]
             note = f"Gap: {', '.join(worse)}" if worse else "" if is_judged else "Not judged"
-            rows.append(
-                [group.value, len(cases), *(measures[n].within(cases) for n in names), note]
-            )
+            figures = {name: measures[name].within(cases) for name in names}
+            rows.append([group.value, len(cases), *figures.values(), note])
+            if group in withheld:
+                figures |= {name: None for name in names if measures[name].tells_classes}
+            blanked.append([group.value, len(cases), *figures.values(), note])
+        title = f"{topic} by {' and '.join(map(subject.words.column, grouping.columns))}"
+        columns = ["Group", "Cases", *(measures[name].label for name in names), "Note"]
+        table = partial(Table, columns=columns, detail=True)
+        if is_open and has_blanks and len(grouping.columns) == 1:
+            tables.append(table(title=title, caption=f"{caption} {_BLANKS}", rows=blanked))
+            title += ", in full"
         tables.append(
-            Table(
-                title=f"{topic} by {' and '.join(map(subject.words.column, grouping.columns))}",
+            table(
+                title=title,
                 caption=caption if number == 1 or personal else "",
-                columns=["Group", "Cases", *(measures[name].label for name in names), "Note"],
                 rows=rows,
                 personal=personal,
                 export=f"{topic.lower()}_{number}" if personal else None,
-                detail=True,
             )
         )
     return tables

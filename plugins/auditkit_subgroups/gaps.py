@@ -1,14 +1,14 @@
 """Find the groups that the model serves worse, corrected across all the comparisons."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from auditkit import stats, wording
+from auditkit.grouping import Group, Grouping
 from auditkit.plugin import Check, Finding, Subject
-from auditkit_subgroups.groups import RARE, Group, Grouping
 from auditkit_subgroups.measures import Measure
 
 LEVEL = 0.05
@@ -52,8 +52,13 @@ class Comparison:
         in_proportion = difference >= _LEAST_DIFFERENCE and self.own >= ratio * self.rest
         return in_proportion or difference >= _LARGE_DIFFERENCE
 
-    def sentence(self) -> str:
+    def sentence(self, withheld: Collection[Group]) -> str:
         who = f"For the group “{self.group.shown}”"
+        if self.measure.tells_classes and self.group in withheld:
+            fault = "the stated probabilities are further off"
+            if self.measure.is_rate:
+                fault = f"the {self.measure.label.lower()} is higher"
+            return f"{who} {fault} than for everyone else, by a margin that the annex gives"
         if self.measure.is_rate:
             return (
                 f"{who} the {self.measure.label.lower()} is {_roughly(self.own)}, against "
@@ -82,8 +87,7 @@ def _roughly(share: float) -> str:
 
 
 def judged(grouping: Grouping, min_people: int) -> stats.Flags:
-    """A pool of rare values is no group of people, so it is shown but not judged."""
-    named = [not any(key.endswith(f"={RARE}") for key in group.keys) for group in grouping.groups]
+    named = [not group.is_pool for group in grouping.groups]
     enough: stats.Flags = (grouping.people >= min_people) & named
     return enough
 
@@ -111,7 +115,7 @@ def supported(comparisons: Sequence[Comparison]) -> list[Comparison]:
     return [c for c, p_value in zip(comparisons, corrected, strict=True) if p_value < LEVEL]
 
 
-def gap_findings(gaps: Sequence[Comparison]) -> list[Finding]:
+def gap_findings(gaps: Sequence[Comparison], withheld: Collection[Group]) -> list[Finding]:
     """One for each column or pair. An intersection counts only where its parents show nothing."""
     whole = {(gap.group.keys[0], gap.measure.name) for gap in gaps if len(gap.group.keys) == 1}
     by_columns: dict[tuple[str, ...], list[Comparison]] = {}
@@ -127,7 +131,7 @@ def gap_findings(gaps: Sequence[Comparison]) -> list[Finding]:
             Finding(
                 code="subgroups.gap",
                 severity="warning",
-                message=f"{found[0].sentence()}{more}.",
+                message=f"{found[0].sentence(withheld)}{more}.",
                 action="Find the cause: too few such training cases, poorer records, or outcomes "
                 "that differ in truth. Then correct it, or record why the gap is acceptable.",
                 about=[*columns, *sorted({" & ".join(gap.group.keys) for gap in found})],
@@ -137,7 +141,11 @@ def gap_findings(gaps: Sequence[Comparison]) -> list[Finding]:
 
 
 def selection_findings(
-    subject: Subject, groupings: Sequence[Grouping], found: Mapping[str, Measure], min_people: int
+    subject: Subject,
+    groupings: Sequence[Grouping],
+    found: Mapping[str, Measure],
+    min_people: int,
+    withheld: Collection[Group],
 ) -> list[Finding]:
     """Information only: any accurate model selects unevenly where the outcomes are uneven."""
     if subject.is_regression or subject.task.positive is None:
@@ -149,14 +157,15 @@ def selection_findings(
     top = max(sure, key=lambda comparison: comparison.own - comparison.rest)
     base = found["base_rate"].contrast(top.grouping.codes, len(top.grouping.groups))
     at = top.grouping.groups.index(top.group)
+    truth = f"; the true shares are {_roughly(base.own[at])} and {_roughly(base.rest[at])}"
     return [
         Finding(
             code="subgroups.selection_differs",
             severity="info",
             message="Selection rates differ: at the widest, the model decides "
             f"“{subject.class_name(subject.task.positive)}” for {_roughly(top.own)} of the group "
-            f"“{top.group.shown}” and {_roughly(top.rest)} of everyone else; the true shares are "
-            f"{_roughly(base.own[at])} and {_roughly(base.rest[at])}.",
+            f"“{top.group.shown}” and {_roughly(top.rest)} of everyone else"
+            f"{'' if top.group in withheld else truth}.",
             action="Decide whether these differences are justified for the intended use.",
             about=list(dict.fromkeys(comparison.grouping.columns[0] for comparison in sure)),
         )

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import special
 
 from auditkit import stats
+from auditkit.grouping import LEAST_PEOPLE_SHOWN, count_people
 from auditkit.plugin import Estimate, Floats, Indices, Subject
-from auditkit_subgroups.groups import LEAST_PEOPLE_SHOWN, count_people
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,11 @@ class Measure:
     def is_main(self) -> bool:
         """Whether it answers the plainest question: how wrong is the model here?"""
         return self.name in ("error_rate", "mean_error")
+
+    @property
+    def tells_classes(self) -> bool:
+        """Whether it shows how a group's errors divide between the true classes."""
+        return not self.is_main and self.name != "selection_rate"
 
     def within(self, rows: Indices, tail: float = stats.TAIL) -> Estimate | None:
         rows = rows[self.counted[rows]]

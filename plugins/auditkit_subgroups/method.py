@@ -1,39 +1,28 @@
 """The `subgroups` method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from auditkit import stats, wording
+from auditkit.grouping import LEAST_PEOPLE_SHOWN, Group, Grouping, by_column
 from auditkit.plugin import (
     Context,
-    Estimate,
     Exhibit,
     InputError,
     Method,
-    Metric,
     NotApplicable,
     Result,
     Settings,
     Subject,
 )
 from auditkit_subgroups import exhibits, gaps
-from auditkit_subgroups.groups import LEAST_PEOPLE_SHOWN, Grouping, by_column, intersections
-from auditkit_subgroups.measures import Measure, amount_measures, measures, widest_gap
-from auditkit_subgroups.proxies import Proxy, find_proxies, proxy_findings
-
-LABELS = {
-    "error_rate_gap": "Widest gap in error rate",
-    "false_negative_rate_gap": "Widest gap in false negative rate",
-    "false_positive_rate_gap": "Widest gap in false positive rate",
-    "selection_rate_gap": "Widest gap in selection rate",
-    "selection_rate_ratio": "Lowest selection rate over the highest",
-    "mean_error_gap": "Widest gap in mean absolute error",
-    "bias_gap": "Widest gap in predicted less recorded",
-}
+from auditkit_subgroups.groups import intersections, withheld_groups
+from auditkit_subgroups.measures import amount_measures, measures
+from auditkit_subgroups.metrics import LABELS, gap_metrics, proxy_metric
+from auditkit_subgroups.proxies import find_proxies, proxy_findings
 
 
 class SubgroupSettings(Settings):
@@ -96,22 +85,23 @@ class Subgroups(Method[SubgroupSettings]):
         proxies = [p for g in whole for p in find_proxies(context, g, gaps.judged(g, least))]
         stand_ins = [proxy for proxy in proxies if proxy.reaches(settings.proxy_auc)]
 
+        withheld = {group for each in groupings for group in withheld_groups(subject, each)}
         shown: list[Exhibit] = [exhibits.error_bars(whole, errors, least)]
         for number, grouping in enumerate([g for g in groupings if len(g.groups) > 1], 1):
-            shown += exhibits.group_tables(subject, grouping, found, worse, least, number)
+            shown += exhibits.group_tables(subject, grouping, found, worse, least, withheld, number)
         shown += [exhibits.proxy_table(subject, proxies)] if proxies else []
         revealing = {proxy.column for proxy in stand_ins}
         return Result(
             answer=_answer(comparisons, worse, len(revealing) if proxies else None),
-            metrics=_gap_metrics(whole, found, least) | _proxy_metric(proxies),
+            metrics=gap_metrics(whole, found, least, withheld) | proxy_metric(proxies),
             findings=[
-                *gaps.gap_findings(worse),
+                *gaps.gap_findings(worse, withheld),
                 *proxy_findings(subject, stand_ins),
-                *gaps.selection_findings(subject, whole, found, least),
+                *gaps.selection_findings(subject, whole, found, least, withheld),
             ],
             checks=[gaps.shuffle_check(whole, errors, least, context.rng("shuffle"))],
             exhibits=shown,
-            limits=_limits(subject, whole, least),
+            limits=_limits(subject, whole, least, withheld),
             procedure={
                 "Comparisons": f"{len(comparisons):,}, each of one group against everyone else, "
                 "with the chance of any false alarm held to 5% (weighted Holm).",
@@ -138,47 +128,9 @@ def _answer(
     return f"{answer} {wording.count(proxies, 'input')} can stand in for a group."
 
 
-def _gap_metrics(
-    groupings: Sequence[Grouping], found: Mapping[str, Measure], min_people: int
-) -> dict[str, Metric]:
-    metrics = {}
-    for name, label in LABELS.items():
-        rate, _, form = name.rpartition("_")
-        by_name: dict[str, Estimate] = {}
-        for grouping in groupings if rate in found else []:
-            members = grouping.members()
-            members = [members[at] for at in np.flatnonzero(gaps.judged(grouping, min_people))]
-            if gap := widest_gap(found[rate], members, ratio=form == "ratio"):
-                by_name[f"{name}.{grouping.columns[0]}"] = gap
-        if by_name:
-            ends, size = [gap.model_dump() for gap in by_name.values()], len(found[rate].values)
-            worst = min if form == "ratio" else max
-            overall = {end: worst(gap[end] for gap in ends) for end in ends[0]}
-            metrics[name] = Metric(
-                **overall,
-                label=label,
-                sample_size=size,
-                better=None if rate == "selection_rate" else "lower",
-            )
-            metrics |= {
-                key: Metric(**gap, sample_size=size) for key, gap in zip(by_name, ends, strict=True)
-            }
-    return metrics
-
-
-def _proxy_metric(proxies: Sequence[Proxy]) -> dict[str, Metric]:
-    if not proxies:
-        return {}
-    strongest = Metric(
-        value=max(proxy.auc.value for proxy in proxies),
-        low=max(proxy.surely_above for proxy in proxies),
-        high=max(proxy.auc.high or 0 for proxy in proxies),
-        label="AUC of the strongest stand-in for a group",
-    )
-    return {"proxy_auc": strongest}
-
-
-def _limits(subject: Subject, groupings: Sequence[Grouping], min_people: int) -> list[str]:
+def _limits(
+    subject: Subject, groupings: Sequence[Grouping], min_people: int, withheld: Collection[Group]
+) -> list[str]:
     limits = [
         "A gap does not show its cause, and finding none does not show fairness: a small group "
         "can hide a large gap, and the labels may themselves be biased."
@@ -193,6 +145,17 @@ def _limits(subject: Subject, groupings: Sequence[Grouping], min_people: int) ->
         limits.append(
             f"Groups of fewer than {min_people} people are not judged, and do not enter the "
             f"widest gaps. This concerns {', '.join(unjudged)}."
+        )
+    if blanked := [
+        f"“{subject.words.column(grouping.columns[0])}”"
+        for grouping in groupings
+        if any(group in withheld for group in grouping.groups)
+    ]:
+        limits.append(
+            f"Some groups of {', '.join(blanked)} have under {LEAST_PEOPLE_SHOWN} people in a "
+            "class. The widest gaps in false negatives and false positives leave out the groups "
+            "whose figures are blank, and may be too small. Their upper ends allow for each "
+            "such rate that could be measured."
         )
     limits.append(
         "Inputs were tested as stand-ins one at a time. Several together may reveal more."

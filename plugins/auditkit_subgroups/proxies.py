@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats, wording
+from auditkit.grouping import Group, Grouping
 from auditkit.plugin import Context, Estimate, Finding, Indices, Rows, Subject, listing
-from auditkit_subgroups.groups import Group, Grouping
 
 _MOST_CASES = 20_000
 _MARGIN = 0.1

@@ -8,8 +8,9 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 
 from auditkit import stats
 from auditkit.errors import InputError
+from auditkit.grouping import Group, Grouping
 from auditkit_subgroups.gaps import compare, supported
-from auditkit_subgroups.groups import Group, Grouping, intersections
+from auditkit_subgroups.groups import intersections
 from auditkit_subgroups.measures import Measure, widest_gap
 from subjects import audit_with, fit_pipeline, german_credit
 
@@ -35,6 +36,10 @@ def about(audit, code):
     return {name for finding in findings if finding.code == code for name in finding.about}
 
 
+def annexed(audit):
+    return audit.gathered.annex.exhibits["subgroups"]
+
+
 def simulated(cases, seed=0, classes=2):
     rng = np.random.default_rng(seed)
     test = pd.DataFrame({"x": rng.normal(size=cases)})
@@ -44,7 +49,8 @@ def simulated(cases, seed=0, classes=2):
 
 def test_figures_agree_with_fairlearn(adult):
     model, train, test = adult
-    record = audit_of(model, train, test, "income", ["sex", "race"]).evidence["subgroups"]
+    audit = audit_of(model, train, test, "income", ["sex", "race"])
+    record = audit.evidence["subgroups"]
     truth, decided = test["income"] == ">50K", model.predict(test) == ">50K"
     theirs = {
         "Error rate": lambda *pair: 1 - accuracy_score(*pair),
@@ -52,7 +58,7 @@ def test_figures_agree_with_fairlearn(adult):
         "False negative rate": fair.false_negative_rate,
         "False positive rate": fair.false_positive_rate,
     }
-    tables = {exhibit.title: exhibit for exhibit in record.exhibits}
+    tables = {exhibit.title: exhibit for exhibit in record.exhibits + annexed(audit)}
     compared = 0
     for columns in (["sex"], ["race"], ["sex", "race"]):
         frame = fair.MetricFrame(
@@ -176,7 +182,7 @@ def test_a_rare_value_is_neither_named_nor_left_to_subtraction(visits):
     record = audit.evidence["subgroups"]
     assert "Zoroastrian" not in record.model_dump_json()
     assert sum(row[1] for row in record.exhibits[1].rows) == 500
-    assert [e.title for e in record.exhibits if e.kind == "annexed"] == [
+    assert [e.title for e in record.exhibits if e.kind == "annexed"][-2:] == [
         "Errors by faith and ward",
         "Decisions by faith and ward",
     ]
@@ -225,3 +231,53 @@ def test_a_band_s_edge_is_not_one_person_s_value():
     train = test.assign(debt=np.arange(600.0))
     record = audit_of(model, train, test, "y", ["debt"]).evidence["subgroups"]
     assert [bar.label for bar in record.exhibits[0].bars] == ["debt: 0 or more", "debt: (missing)"]
+
+
+def with_counts(counts, **data):
+    """`counts` gives each site's true positives, false negatives, false positives and the rest."""
+    model, _, _ = simulated(100)
+    kinds = [(3.0, 1), (-3.0, 1), (3.0, 0), (-3.0, 0)]
+    rows = [
+        (site, *kind)
+        for site, sizes in counts.items()
+        for kind, size in zip(kinds, sizes, strict=True)
+        for _ in range(size)
+    ]
+    test = pd.DataFrame(sorted(rows), columns=["site", "x", "y"])
+    return audit_of(model, None, test.assign(who=test.index // 2), "y", ["site"], **data)
+
+
+@pytest.mark.parametrize("others", [{}, {"c": (50, 10, 10, 230), "d": (60, 20, 20, 300)}])
+def test_the_decisions_on_a_groups_few_positives_cannot_be_worked_out(others):
+    """Two sites trade true classes, with the same errors and selections: nothing may show it."""
+    one, other = (
+        with_counts({"a": a, "b": b} | others)
+        for a, b in [((1, 3, 30, 66), (40, 20, 10, 130)), ((2, 4, 29, 65), (39, 19, 11, 131))]
+    )
+    first, second = one.evidence["subgroups"], other.evidence["subgroups"]
+    assert first.findings == second.findings
+    assert first.metrics == second.metrics
+    assert first.exhibits == second.exhibits
+    assert "site=a" in about(one, "subgroups.gap")
+    rows = {row[0]: row for row in first.exhibits[1].rows}
+    assert (rows["a"][2].value, rows["a"][3:5], rows["b"][3:5]) == (0.33, [None] * 2, [None] * 2)
+    assert annexed(one)[0].rows[0][4].value == 30 / 96
+    if others:
+        assert rows["c"][3].value == pytest.approx(1 / 6)
+        assert first.metrics["false_positive_rate_gap"].high > 30 / 96 - 10 / 240
+    else:
+        assert "false_positive_rate_gap" not in first.metrics
+
+
+def test_a_gap_in_a_withheld_rate_is_reported_without_its_figures():
+    audit = with_counts({"a": (3, 1, 30, 166), "b": (100, 100, 10, 590), "c": (9, 9, 1, 30)})
+    [gap] = [f for f in audit.evidence["subgroups"].findings if "site=a" in f.about]
+    assert "than for everyone else, by a margin that the annex gives" in gap.message
+    assert "%" not in gap.message
+
+
+def test_few_positives_are_counted_as_people():
+    counts = {"a": (8, 4, 10, 78), "b": (40, 20, 10, 130)}
+    for data, is_blank in [({}, False), ({"person": "who"}, True)]:
+        rows = with_counts(counts, **data).evidence["subgroups"].exhibits[1].rows
+        assert (rows[0][4] is None) == is_blank
