@@ -43,6 +43,18 @@ class Forecasts:
     def people_of(self, rows: Indices) -> Indices | None:
         return None if self.people is None else self.people[rows]
 
+    def with_a_missed_error(self) -> "Forecasts":
+        """Add one person on whom the model errs with its median confidence.
+
+        A model seems too cautious whenever the test happens to lack its rare confident errors.
+        """
+        typical = self.stated[np.argsort(np.abs(self.stated - 0.5))[len(self.stated) // 2]]
+        return Forecasts(
+            np.append(self.stated, typical),
+            np.append(self.happened, typical < 0.5),
+            None if self.people is None else np.append(self.people, self.people.max() + 1),
+        )
+
     def error(self) -> Estimate:
         """The mean distance, over the bins, between what was stated and what happened.
 
@@ -96,6 +108,12 @@ class Recalibration:
     """The log loss that the correction saves."""
     p_value: float
 
+    @property
+    def is_costly(self) -> bool:
+        return self.p_value < _LEVEL and self.gain >= max(
+            _LEAST_GAIN, _LEAST_GAIN_SHARE * self.loss
+        )
+
 
 def recalibrate(forecasts: Forecasts) -> Recalibration:
     odds = special.logit(np.clip(forecasts.stated, _SUREST, 1 - _SUREST))
@@ -127,7 +145,7 @@ def miscalibration(forecasts: Forecasts, error: Estimate, tolerance: float) -> l
     """An accurate model has a small average error however overconfident it is: hence two tests."""
     fit = recalibrate(forecasts)
     far_off = error.value >= tolerance and (error.low or 0) >= min(_LEAST_SURE_ERROR, tolerance / 2)
-    costly = fit.p_value < _LEVEL and fit.gain >= max(_LEAST_GAIN, _LEAST_GAIN_SHARE * fit.loss)
+    costly = fit.is_costly and recalibrate(forecasts.with_a_missed_error()).is_costly
     if not (far_off or costly):
         return []
     fault = "do not match what happened"

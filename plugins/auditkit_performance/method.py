@@ -22,6 +22,7 @@ from auditkit.plugin import (
 from auditkit_performance import amounts
 from auditkit_performance.calibration import CASES_A_BIN, Forecasts, miscalibration
 from auditkit_performance.decisions import Decisions
+from auditkit_performance.repeatability import repeatability
 from auditkit_performance.reproduction import reproduce
 from auditkit_performance.skill import judge_skill
 
@@ -137,6 +138,7 @@ class Performance(Method[PerformanceSettings]):
             | ({"auc": auc.contributions * len(test)} if auc else {}),
             findings=findings,
             doubts=doubts,
+            checks=[repeatability(context)],
             exhibits=exhibits,
             limits=[
                 *(
@@ -156,6 +158,7 @@ def _run_on_amounts(context: Context[PerformanceSettings]) -> Result:
     more: dict[str, object] = {
         "limits": result.limits + _limits_of_the_setup(subject),
         "procedure": _intervals(subject),
+        "checks": [repeatability(context)],
     }
     if test.deployed is not None:
         tolerance = context.settings.reproduction_tolerance

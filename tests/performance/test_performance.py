@@ -134,3 +134,24 @@ def test_swapped_classes_are_worse_than_guessing():
     finding = audit_of(np.where(labels, 0.2, 0.8), labels).evidence["performance"].findings[0]
     assert (finding.code, finding.severity) == ("performance.no_skill", "critical")
     assert "worse than guessing" in finding.message
+
+
+class Shaky(Stated):
+    def predict_proba(self, inputs):
+        self.calls = getattr(self, "calls", 0) + 1
+        return np.random.default_rng(self.calls).dirichlet([1, 1], len(inputs))
+
+
+class ScaledByBatch(Stated):
+    def predict_proba(self, inputs):
+        return special.softmax(((inputs - inputs.mean()) / inputs.std(ddof=0)).fillna(0), axis=1)
+
+
+@pytest.mark.parametrize("kind", [Stated, Shaky, ScaledByBatch])
+def test_the_check_fails_where_a_prediction_is_not_the_cases_own(kind):
+    stated = np.random.default_rng(0).dirichlet([1, 1], 200)
+    inputs = pd.DataFrame(stated).add_prefix("p")
+    test = inputs.assign(y=stated.argmax(axis=1))
+    record = audit_with("performance", kind().fit(inputs), None, test).evidence["performance"]
+    assert [check.passed for check in record.checks] == [kind is Stated]
+    assert record.status == ("ok" if kind is Stated else "unreliable")

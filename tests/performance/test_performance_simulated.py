@@ -95,3 +95,14 @@ def test_a_useful_model_is_not_condemned_on_few_cases(people):
     rng, labels = np.random.default_rng(0), np.arange(people) % 4 == 0
     draws = [rng.normal(size=people) + 0.95 * labels for _ in range(500)]  # an AUC of 0.75
     assert np.mean([bool(judge_skill(stats.auc(s, labels))[0]) for s in draws]) <= 0.01
+
+
+def test_a_model_is_not_too_cautious_for_want_of_one_confident_error():
+    def run(cases):
+        """One error in 100 is stated, and none happens."""
+        stated = np.resize([0.01, 0.99, 0.01, 0.99, 0.1], cases)
+        return Forecasts(stated, stated > 0.5, None)
+
+    assert recalibrate(run(250)).is_costly
+    assert not flagged(run(250))
+    assert flagged(run(5000))
