@@ -24,7 +24,7 @@ _SIDES = ("Raised the prediction", "Lowered the prediction")
 _LARGEST_GAP = 0.05
 _SUSPECT_FROM = 5
 """In root mean squared errors, which normal errors pass less than once in a million."""
-_SUSPECTS_LISTED, _IN_A_GALLERY = 100, 3
+_SUSPECTS_LISTED = 100
 
 
 def validate(context: InfluenceContext) -> None:
@@ -59,7 +59,7 @@ def run(context: InfluenceContext) -> Result:
     chapter.exhibits.append(checks.refit_curve(traced))
     for at, (case, why) in enumerate(chosen.items()):
         itself = Shelf(title="The prediction", examples=[Example(case=case, note=why.capitalize())])
-        shelves = decisions.shelves(traced, at, context.train, _SIDES, _IN_A_GALLERY)
+        shelves = decisions.shelves(traced, at, context.train, _SIDES, decisions.IN_A_GALLERY)
         chapter.exhibits.append(
             Gallery(title=f"Training cases behind {case}", shelves=[itself, *shelves])
         )
@@ -71,7 +71,7 @@ def explain(context: InfluenceContext, case: str) -> Explanation:
     traced, train = _trace(context, [case]), context.train
     strongest = int(np.abs(traced.effects[0]).argmax())
     effect = float(traced.effects[0, strongest])
-    shelves = decisions.shelves(traced, 0, train, _SIDES, context.settings.top)
+    shelves = decisions.shelves(traced, 0, train, _SIDES)
     return Explanation(
         summary=f"The training case {train.case(strongest)} moved this prediction most: without "
         f"it, the prediction would be {'higher' if effect > 0 else 'lower'} by "

@@ -7,6 +7,7 @@ from auditkit.wording import count, number
 from auditkit_influence.decisions import Effects
 from auditkit_influence.estimator import LARGEST_RESIDUAL, Estimator
 
+_KINDS = {"shown": "Leading", "random": "Random"}
 _LEAST_CORRELATION = 0.9
 _NEGLIGIBLE_CHANGE = 1e-7
 _LARGEST_ERROR = 0.5
@@ -29,12 +30,14 @@ def solver_checks(estimator: Estimator) -> list[Check]:
     ]
 
 
-def refit_checks(traced: Effects) -> tuple[list[Check], dict[str, Metric]]:
+def refit_checks(
+    traced: Effects, refitted: str = "refitted"
+) -> tuple[list[Check], dict[str, Metric]]:
     """The correlation tests the large changes, and the typical error tests the scale."""
     checks, metrics = [], {}
     allowed = _LARGEST_FIRST_ORDER_ERROR if traced.is_first_order else _LARGEST_ERROR
     removed = {
-        "shown": "each case shown",
+        "shown": "each of the leading cases",
         "random": f"each of {count(len(traced.random), 'random case')}",
     }
     for kind, pair in traced.pairs().items():
@@ -44,7 +47,7 @@ def refit_checks(traced: Effects) -> tuple[list[Check], dict[str, Metric]]:
         metrics[f"refit_error_{kind}"] = Metric(value=error)
         results = [f"typically differ by {error:.1%} (at most {allowed:.0%} is allowed)"]
         if correlation is not None:
-            label = f"Correlation with refitting, {kind} cases"
+            label = f"Correlation with refitting, {_KINDS[kind].lower()} cases"
             metrics[f"refit_correlation_{kind}"] = Metric(value=correlation, label=label)
             results.append(f"correlate at {number(correlation)} (at least {_LEAST_CORRELATION})")
         checks.append(
@@ -52,7 +55,7 @@ def refit_checks(traced: Effects) -> tuple[list[Check], dict[str, Metric]]:
                 name=f"refits_{kind}",
                 passed=error <= allowed
                 and (correlation is None or correlation >= _LEAST_CORRELATION),
-                message=f"We refitted without {removed[kind]}. Estimated and real changes "
+                message=f"We {refitted} without {removed[kind]}. Estimated and real changes "
                 f"{' and '.join(results)}.",
                 value=correlation,
                 limit=_LEAST_CORRELATION,
@@ -68,15 +71,15 @@ def _correlation(estimated: Floats, real: Floats) -> float | None:
     return float(np.corrcoef(estimated, real)[0, 1]) if estimated.std() else 0.0
 
 
-def refit_curve(traced: Effects) -> Curve:
+def refit_curve(traced: Effects, of: str = "") -> Curve:
     return Curve(
-        title="Estimated influence against real refits",
+        title=f"Estimated influence against real refits{of}",
         caption="Each point is one training case and one decision. A point on the line was "
         "estimated exactly.",
         x_axis=f"Estimated change in {traced.unit} without the case",
         y_axis="Change after refitting",
         series=[
-            Series(label=f"{kind.capitalize()} cases", x=x.tolist(), y=y.tolist(), style="points")
+            Series(label=f"{_KINDS[kind]} cases", x=x.tolist(), y=y.tolist(), style="points")
             for kind, (x, y) in traced.pairs().items()
         ],
         diagonal="Perfect estimate",

@@ -1,14 +1,21 @@
 """Choose what to cover, and build the estimator for it."""
 
+from math import inf
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from auditkit.plugin import InputError, NotApplicable
 from auditkit_influence.estimator import Estimator
 from auditkit_influence.head.estimator import HeadEstimator
-from auditkit_influence.layers.estimator import LayersEstimator, tap_layers
-from auditkit_influence.settings import InfluenceContext
+from auditkit_influence.settings import SMALL_NETWORK, InfluenceContext
 
-_MOST_PARAMETERS_TRACED = 1_000_000
+if TYPE_CHECKING:
+    from auditkit_influence.layers.tapped import Tapped
+
+_QUICK = 2e9
+"""Multiplications in one pass over the training data. All the passes then take a few seconds."""
+_COST_OF_READING_A_CASE = 1e5
 
 
 def covers_head_only(context: InfluenceContext) -> bool:
@@ -34,23 +41,59 @@ def check_coverage(context: InfluenceContext) -> None:
             'methods.influence.estimator: "exact" covers a linear head only; '
             'for other layers use "ekfac", "cg" or "lissa"'
         )
-    context.shared(tap_layers)
+    _tapped(context)
 
 
 def estimator_for(context: InfluenceContext) -> Estimator:
-    return context.shared(HeadEstimator if covers_head_only(context) else LayersEstimator)
+    return context.shared(HeadEstimator if covers_head_only(context) else _through_layers)
 
 
 def tracer_for(context: InfluenceContext) -> Estimator:
     """The estimator for single decisions.
 
-    Hidden layers absorb poisoned records, which then look harmless from the head. So decisions
-    that the user asks about go through all of a small network, unless the settings say how.
+    Hidden layers absorb poisoned records, which then look harmless from the head. So decisions go
+    through all of a small network, unless the settings say how: those that the user asks about
+    always, and the others if that is quick.
     """
-    settings, network = context.settings, context.subject.model.network
+    settings = context.settings
     stated = (settings.layers, settings.estimator, settings.damping, settings.retrain)
-    if context.has_named_cases and network is not None and all(s is None for s in stated):
-        size = sum(parameter.numel() for parameter in network.module.parameters())
-        if size <= _MOST_PARAMETERS_TRACED and len(context.shared(tap_layers).layers) > 1:
-            return context.shared(LayersEstimator)
+    if all(setting is None for setting in stated):
+        cost = context.shared(_cost_through_layers)
+        if cost <= _QUICK or (context.has_named_cases and cost < inf):
+            return context.shared(_through_layers)
     return estimator_for(context)
+
+
+def is_quick_through_layers(context: InfluenceContext) -> bool:
+    return context.shared(_cost_through_layers) <= _QUICK
+
+
+def _cost_through_layers(context: InfluenceContext) -> float:
+    """In multiplications. Infinite unless the model is a small network with hidden layers."""
+    network = context.subject.model.network
+    if network is None:
+        return inf
+    if sum(parameter.numel() for parameter in network.module.parameters()) > SMALL_NETWORK:
+        return inf
+    try:
+        layers = _tapped(context).layers.values()
+    except (NotApplicable, RuntimeError):  # the second: torch cannot differentiate it
+        return inf
+    if len(layers) < 2:
+        return inf
+    each_case = sum(layer.size * layer.positions for layer in layers) + _COST_OF_READING_A_CASE
+    eigenvectors = sum(layer.shape[1] ** 3 + layer.shape[2] ** 3 for layer in layers) / 10
+    return len(context.train) * each_case + eigenvectors
+
+
+# These two import torch, which a linear model does without.
+def _tapped(context: InfluenceContext) -> "Tapped":
+    from auditkit_influence.layers.estimator import tap_layers
+
+    return context.shared(tap_layers)
+
+
+def _through_layers(context: InfluenceContext) -> Estimator:
+    from auditkit_influence.layers.estimator import LayersEstimator
+
+    return LayersEstimator(context)

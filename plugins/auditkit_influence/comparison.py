@@ -91,7 +91,7 @@ def report_comparison(context: InfluenceContext, chapter: Chapter) -> None:
     for traced, title in zip(
         traces, ("This model relies on", "The second model relies on"), strict=True
     ):
-        shelves += decisions.shelves(traced, 0, context.train, [title], context.settings.top)
+        shelves += decisions.shelves(traced, 0, context.train, [title])
     chapter.exhibits.append(Gallery(title=f"What each model relies on for {case}", shelves=shelves))
     message = (
         f"On {count(len(rows), 'decision')} where the two models agree, they share "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import special
 
 from auditkit.plugin import (
     Curve,
@@ -20,10 +21,12 @@ from auditkit.wording import number
 from auditkit_influence.estimator import Estimator, SolverFailure, largest_first
 from auditkit_influence.head.estimator import HeadEstimator
 from auditkit_influence.settings import InfluenceContext
+from auditkit_influence.solvers import ratio
 from auditkit_influence.targets import Targets
 
 _RANDOM_REFITS = 20
-_IN_A_GALLERY = 3
+IN_A_GALLERY = 4
+SPECIFIC = "Most specific to this decision"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +45,12 @@ class Effects:
     unit_size: float = field(default=1.0, kw_only=True)
     """A large change, in that unit."""
 
+    def sides(self) -> list[list[Indices]]:
+        return [self.raising, self.lowering]
+
     def shown(self) -> tuple[Indices, Indices]:
         """The pairs of target and training case that readers see."""
-        cases = [np.concatenate(pair) for pair in zip(self.raising, self.lowering, strict=True)]
+        cases = [np.concatenate(each) for each in zip(*self.sides(), strict=True)]
         return np.repeat(np.arange(len(cases)), [len(c) for c in cases]), np.concatenate(cases)
 
     def pairs(self) -> dict[str, tuple[Floats, Floats]]:
@@ -61,6 +67,11 @@ class Effects:
 @dataclass(frozen=True, eq=False)
 class Traced(Effects):
     targets: Targets
+    specific: list[Indices]
+    """For each target, further cases that pushed toward the decision and do little else."""
+
+    def sides(self) -> list[list[Indices]]:
+        return [*super().sides(), self.specific]
 
 
 def picks(context: InfluenceContext, effects: Floats) -> tuple[list[Indices], list[Indices]]:
@@ -76,11 +87,12 @@ def random_cases(context: InfluenceContext) -> Indices:
 def trace(context: InfluenceContext, estimator: Estimator, targets: Targets) -> Traced:
     effects = estimator.effects(targets)
     raising, lowering = picks(context, effects)
+    specific = _specific(context, estimator, targets, effects)
     refitted = np.full_like(effects, np.nan)
     random: Indices = np.arange(0)
     if isinstance(estimator, HeadEstimator):
         random = random_cases(context)
-        cases = np.unique(np.concatenate([*raising, *lowering, random]))
+        cases = np.unique(np.concatenate([*raising, *lowering, *specific, random]))
         changes = estimator.refits(list(cases[:, None]))
         if np.isnan(changes).any():
             raise SolverFailure(
@@ -90,7 +102,23 @@ def trace(context: InfluenceContext, estimator: Estimator, targets: Targets) -> 
         refitted[:, cases] = (
             targets.log_odds(estimator.logits_after(changes, targets)) - targets.log_odds()
         ).T
-    return Traced(effects, raising, lowering, refitted, random, estimator.name != "exact", targets)
+    is_first_order = estimator.name != "exact"
+    return Traced(effects, raising, lowering, refitted, random, is_first_order, targets, specific)
+
+
+def _specific(
+    context: InfluenceContext, estimator: Estimator, targets: Targets, effects: Floats
+) -> list[Indices]:
+    """Odd cases pull hard on every decision, and crowd out records that were aimed at one.
+
+    So each effect is weighted by its ratio to the case's pull at large, ``√(∇Lᵀ H⁻¹ ∇L)``.
+    """
+    decided = context.subject.task.decide(special.softmax(targets.logits, axis=1))
+    pushes = np.where((decided == targets.toward)[:, None], -effects, effects).clip(min=0)
+    scores = ratio(pushes**2, np.sqrt(estimator.own().self_influence.clip(min=0)))
+    for row, push in zip(scores, pushes, strict=True):
+        row[_top(push, context.settings.top)] = 0
+    return [_top(row, context.settings.specific) for row in scores]
 
 
 def _top(scores: Floats, amount: int) -> Indices:
@@ -113,7 +141,7 @@ def concentration_curve(traced: Traced) -> Curve:
 
 
 def shelves(
-    traced: Effects, at: int, train: Dataset, titles: Sequence[str], most: int
+    traced: Effects, at: int, train: Dataset, titles: Sequence[str], most: int | None = None
 ) -> list[Shelf]:
     def example(case: int) -> Example:
         note = f"Without it: {_signed(traced.effects[at, case])} {traced.unit}"
@@ -122,9 +150,9 @@ def shelves(
         return Example(case=train.case(case), note=note)
 
     return [
-        Shelf(title=title, examples=[example(case) for case in cases[:most]])
-        for title, cases in zip(titles, (traced.raising[at], traced.lowering[at]), strict=False)
-        if len(cases)
+        Shelf(title=title, examples=[example(case) for case in side[at][:most]])
+        for title, side in zip(titles, traced.sides(), strict=False)
+        if len(side[at])
     ]
 
 
@@ -133,14 +161,15 @@ def _signed(value: float) -> str:
 
 
 def galleries(traced: Traced, chosen: dict[str, str], train: Dataset) -> list[Gallery]:
+    titles = ("Most helpful", "Most harmful", SPECIFIC)
     return [
         Gallery(
             title=f"Training cases behind {case}",
             caption="Helpful cases move the model toward this case's recorded label, and harmful "
-            "ones away from it.",
+            "ones away from it. Specific cases pushed toward the decision, and move others less.",
             shelves=[
                 Shelf(title="The decision", examples=[Example(case=case, note=why.capitalize())]),
-                *shelves(traced, at, train, ("Most helpful", "Most harmful"), _IN_A_GALLERY),
+                *shelves(traced, at, train, titles, IN_A_GALLERY),
             ],
         )
         for at, (case, why) in enumerate(chosen.items())
@@ -160,6 +189,7 @@ def influence_table(traced: Traced, train: Dataset) -> Table:
                 targets.case(at),
                 train.case(case),
                 role,
+                "being specific" if case in traced.specific[at] else "its size",
                 influence,
                 effect,
                 None if np.isnan(real) else real,
@@ -173,6 +203,7 @@ def influence_table(traced: Traced, train: Dataset) -> Table:
             "Decision",
             "Training case",
             "Role",
+            "Listed for",
             "Influence",
             "Estimated change",
             "Refitted change",

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats
+from auditkit.grouping import LEAST_PEOPLE_SHOWN
 from auditkit.plugin import Estimate, Floats, Indices, InputError, Metric, Table, suggestion
 from auditkit_influence.chapter import Chapter
-from auditkit_influence.dominance import FEWEST_PEOPLE
 from auditkit_influence.head.estimator import HeadEstimator
 from auditkit_influence.settings import InfluenceContext
 from auditkit_influence.targets import label_targets
@@ -61,7 +61,7 @@ def report_groups(head: HeadEstimator, chapter: Chapter) -> None:
         rows.append(
             [name, len(cases), float(singles[cases].sum()), float(newton[at].mean()), refitted]
         )
-        if refitted is not None and _people(people, cases) >= FEWEST_PEOPLE:
+        if refitted is not None and _people(people, cases) >= LEAST_PEOPLE_SHOWN:
             chapter.metrics[f"loss_without.{column}={value}"] = Metric(
                 **refitted.model_dump(), sample_size=len(targets)
             )
@@ -72,7 +72,7 @@ def report_groups(head: HeadEstimator, chapter: Chapter) -> None:
             "two estimates show how near they come to it.",
             columns=["Without", "Cases", "Sum of single scores", "Newton step", "Real refit"],
             rows=rows,
-            personal=min(_people(people, cases) for cases in removals) < FEWEST_PEOPLE,
+            personal=min(_people(people, cases) for cases in removals) < LEAST_PEOPLE_SHOWN,
         )
     )
 

@@ -2,16 +2,14 @@
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from auditkit import stats
 from auditkit.plugin import Finding, Floats, Images, Indices, Metric, Table
 from auditkit.wording import count
 from auditkit_influence.chapter import Chapter
 from auditkit_influence.estimator import Estimator, largest_first, require_finite
-from auditkit_influence.head.estimator import head_design
-from auditkit_influence.head.neighbours import NEIGHBOURS, nearest_cases
 from auditkit_influence.settings import InfluenceContext
+from auditkit_influence.suspicion import left_out_opinion
 
 _LISTED_SHARE = 0.1
 _NAMED_IN_THE_FINDING = 25
@@ -20,17 +18,10 @@ _NAMED_IN_THE_FINDING = 25
 def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chapter) -> None:
     train, subject, own = context.train, context.subject, estimator.own()
     require_finite(own.left_out_logits, own.self_influence)
-    labels, everyone = train.labels, np.arange(len(train))
-    log_probabilities = special.log_softmax(
-        own.left_out_logits - _log_class_weights(context), axis=1
-    )
-    trust = 0.0
-    if subject.model.head is not None:
-        log_probabilities, trust = _with_neighbours(context, log_probabilities)
-    suspicion = -log_probabilities[everyone, labels]
-    chapter.procedure["Suspicion"] = "The loss of a label under the model without that case" + (
-        f", mixed at {trust:.0%} with the labels of its {NEIGHBOURS} nearest cases" if trust else ""
-    )
+    labels = train.labels
+    log_probabilities, described = left_out_opinion(context, own.left_out_logits)
+    suspicion = -log_probabilities[np.arange(len(train)), labels]
+    chapter.procedure["Suspicion"] = described
     plain_loss = subject.task.loss(context.outputs(train).probabilities, labels)
     suggested, is_suspect = _suggestions(np.exp(log_probabilities), labels)
     suspects = int(is_suspect.sum())
@@ -110,32 +101,11 @@ def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chap
     )
 
 
-def _with_neighbours(context: InfluenceContext, log_probabilities: Floats) -> tuple[Floats, float]:
-    """Mix in the nearest cases' vote, as far as that predicts the left-out labels better."""
-    labels, everyone = context.train.labels, np.arange(len(context.train))
-    nearest = nearest_cases(context, context.shared(head_design))
-    votes = np.zeros_like(log_probabilities)
-    np.add.at(votes, (everyone[:, None], labels[nearest]), 1 / nearest.shape[1])
-    own, voted = np.exp(log_probabilities[everyone, labels]).clip(1e-300), votes[everyone, labels]
-    trust = max(np.arange(9) / 10, key=lambda t: np.log((1 - t) * own + t * voted).sum())
-    with np.errstate(divide="ignore"):
-        return np.logaddexp(np.log1p(-trust) + log_probabilities, np.log(trust * votes)), trust
-
-
 def _known_as(context: InfluenceContext, row: int) -> str | None:
     train = context.train
     if train.ids is not None:
         return str(train.ids[row])
     return train.inputs.name(row) if isinstance(train.inputs, Images) else None
-
-
-def _log_class_weights(context: InfluenceContext) -> Floats:
-    """Class weights shift a model's odds by design, which says nothing about a label."""
-    head, labels = context.subject.model.head, context.train.labels
-    weights = np.ones(len(context.subject.task.classes))
-    if head is not None and head.objective is not None:
-        weights[labels] = head.objective(labels).case_weights
-    return np.log(np.where(weights > 0, weights, 1))
 
 
 def _publish(suspicion: Floats, labels: Indices, chapter: Chapter) -> None:
@@ -151,9 +121,7 @@ def _publish(suspicion: Floats, labels: Indices, chapter: Chapter) -> None:
     )
 
 
-def _suggestions(
-    probabilities: Floats, labels: Indices
-) -> tuple[Indices, "np.typing.NDArray[np.bool_]"]:
+def _suggestions(probabilities: Floats, labels: Indices) -> tuple[Indices, stats.Flags]:
     """Suspect: another class is the likeliest, and as likely as it is for its own cases."""
     everyone, classes = np.arange(len(labels)), probabilities.shape[1]
     sizes = np.bincount(labels, minlength=classes)

@@ -14,9 +14,8 @@ from auditkit_influence.comparison import report_comparison, second_context
 from auditkit_influence.dominance import report_dominance
 from auditkit_influence.estimator import SolverFailure
 from auditkit_influence.groups import named_groups, report_groups
-from auditkit_influence.head.estimator import HeadEstimator
+from auditkit_influence.head.estimator import LAST_LAYER_ONLY, HeadEstimator
 from auditkit_influence.labels import review_labels
-from auditkit_influence.retraining import report_retraining
 from auditkit_influence.settings import InfluenceContext, InfluenceSettings
 from auditkit_influence.targets import as_decided, named_targets
 
@@ -121,6 +120,8 @@ def _gather(context: InfluenceContext) -> Chapter:
     if chosen:
         _report_decisions(context, chosen, chapter)
     if settings.retrain is not None:
+        from auditkit_influence.retraining import report_retraining  # it imports torch
+
         report_retraining(context, estimator, chapter)
     elif not isinstance(estimator, HeadEstimator):
         chapter.answer.append(_UNCHECKED)
@@ -148,30 +149,47 @@ def _gather(context: InfluenceContext) -> Chapter:
 
 
 def _report_decisions(context: InfluenceContext, chosen: dict[str, str], chapter: Chapter) -> None:
-    estimator, targets = tracer_for(context), named_targets(context, list(chosen))
-    estimator.expect(targets + as_decided(context, targets))
-    traced = decisions.trace(context, estimator, targets)
-    refit_checks, metrics = checks.refit_checks(traced)
+    tracer, estimator = tracer_for(context), estimator_for(context)
+    targets, is_network = named_targets(context, list(chosen)), context.subject.model.network
+    tracer.expect(targets + as_decided(context, targets))
+    traced = decisions.trace(context, tracer, targets)
+    checked = traced if tracer is estimator else decisions.trace(context, estimator, targets)
+    refit_checks, metrics = checks.refit_checks(
+        checked, "refitted the last layer" if is_network else "refitted"
+    )
     chapter.checks += refit_checks
     chapter.metrics = metrics | chapter.metrics
-    chapter.answer.append(
+    confirms = "confirms" if all(check.passed for check in refit_checks) else "does not confirm"
+    listed = (
         "The annex lists the training cases that most helped and harmed "
-        f"{count(len(chosen), 'decision')}."
+        f"{count(len(chosen), 'decision')}"
     )
-    if estimator is not estimator_for(context):
-        chapter.answer.append("They were traced through all layers, and not checked by retraining.")
-        chapter.procedure["Named decisions"] = "Through all layers, by EK-FAC, to first order"
-        chapter.limits.append(
-            "The training cases behind the named decisions are not checked against retraining. To "
-            'check them, set layers to "all" and name a training function in the setting retrain.'
-        )
-    if refit_checks:
-        is_confirmed = all(check.passed for check in refit_checks)
-        refitting = "Refitting the last layer" if context.subject.model.network else "Refitting"
+    if tracer is not estimator:
         chapter.answer.append(
-            f"{refitting} {'confirms' if is_confirmed else 'does not confirm'} their influence."
+            f"{listed}, traced through all layers. Refitting {confirms} the estimates for the last "
+            "layer; those for all layers are not checked."
         )
-        chapter.exhibits.insert(0, checks.refit_curve(traced))
+        chapter.procedure["Cases behind the decisions"] = (
+            f"By EK-FAC, to first order. Its parameters: {tracer.scope.procedure['Parameters covered']}"
+        )
+        chapter.limits[chapter.limits.index(LAST_LAYER_ONLY)] = (
+            "The cases behind the decisions are leads, not checked against retraining. To check "
+            'them, set layers to "all" and name a training function in the setting retrain. '
+            "Reversed decisions, groups and the checks rest on the last layer alone."
+        )
+    elif not refit_checks:
+        chapter.answer.append(f"{listed}.")
+    elif LAST_LAYER_ONLY in chapter.limits:
+        chapter.answer.append(
+            f"{listed} through the last layer alone, so it can miss cases that acted on earlier "
+            f"layers. Refitting that layer {confirms} their influence."
+        )
+    else:
+        chapter.answer.append(f"{listed}. Refitting {confirms} their influence.")
+    if refit_checks:
+        chapter.exhibits.insert(
+            0, checks.refit_curve(checked, " of the last layer" * bool(is_network))
+        )
     else:
         chapter.exhibits.insert(0, decisions.concentration_curve(traced))
     chapter.exhibits += decisions.galleries(traced, chosen, context.train)
@@ -185,8 +203,8 @@ def _explain(context: InfluenceContext, case: str, versus: int) -> Explanation:
     )
     traced = decisions.trace(context, estimator, replace(decision, against=np.array([versus])))
     own, other = map(context.subject.class_name, (decision.toward[0], versus))
-    titles = (f"Pushed toward {own}", f"Pushed toward {other}")
-    shelves = decisions.shelves(traced, 0, context.train, titles, context.settings.top)
+    titles = (f"Pushed toward {own}", f"Pushed toward {other}", decisions.SPECIFIC)
+    shelves = decisions.shelves(traced, 0, context.train, titles)
     strongest = int(np.abs(traced.effects[0]).argmax())
     effect = float(traced.effects[0, strongest])
     summary = (
@@ -194,6 +212,8 @@ def _explain(context: InfluenceContext, case: str, versus: int) -> Explanation:
         f"{own if effect < 0 else other}, by an estimated {number(abs(effect), 2)} in log-odds."
     )
     if isinstance(estimator, HeadEstimator):
+        if LAST_LAYER_ONLY in estimator.scope.limits:
+            summary += " That covers the network's last layer only."
         summary += (
             f" {flips.describe_reversal(estimator, flips.reversing_sets(estimator, decision)[0])}"
         )

@@ -6,6 +6,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from auditkit.plugin import Context, Settings
 
+SMALL_NETWORK = 1_000_000
+"""The most parameters with which all layers are covered by default."""
+
 _ESTIMATORS = {
     "exact": "Exact, with each case corrected for its leverage",
     "cg": "Conjugate gradients, to first order",
@@ -19,8 +22,10 @@ class InfluenceSettings(Settings):
     """By default it is chosen from the model's size."""
     layers: Literal["head", "all"] | Annotated[list[str], Field(min_length=1)] | None = None
     """Or the names of modules, which may hold ``*``. By default the head, where there is one."""
-    top: int = Field(default=5, ge=1, le=100)
+    top: int = Field(default=3, ge=1, le=100)
     """How many helpful and how many harmful training cases to show for a decision."""
+    specific: int = Field(default=4, ge=0, le=100)
+    """How many more to show that pushed toward the decision, and do little else."""
     damping: float | None = Field(default=None, ge=0)
     """Added to the curvature of the mean loss."""
     iterations: PositiveInt = 1000

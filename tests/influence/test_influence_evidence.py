@@ -1,5 +1,8 @@
 """The evidence: what it says, that its checks can fail, and that nothing personal is in it."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -191,3 +194,28 @@ def test_global_random_state_is_untouched():
     model, before = mlp(), torch.get_rng_state()
     evidence_for(model, train, test, settings={"layers": "all"})
     assert torch.equal(torch.get_rng_state(), before)
+
+
+WITHOUT_TORCH = """
+import sys
+import auditkit
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression, Ridge
+
+flowers, kinds = load_iris(return_X_y=True, as_frame=True)
+train = flowers.assign(y=kinds, site=flowers.index % 2)
+for model, settings in [(LogisticRegression(max_iter=999), {"estimator": "cg"}), (Ridge(), {})]:
+    config = {
+        "system": {"name": "Test"},
+        "data": {"target": "y", "groups": ["site"]},
+        "run": {"only": ["influence", "subgroups", "performance"]},
+        "methods": {"influence": settings},
+    }
+    audit = auditkit.evaluate(config, model=model.fit(flowers, kinds), train=train, test=train)
+    assert [audit.evidence[name].status for name in config["run"]["only"]] == ["ok"] * 3
+assert "torch" not in sys.modules
+"""
+
+
+def test_a_linear_model_is_audited_without_torch():
+    subprocess.run([sys.executable, "-P", "-c", WITHOUT_TORCH], check=True)

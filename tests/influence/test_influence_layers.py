@@ -8,6 +8,7 @@ import torch
 from influence_kit import (
     blobs,
     effects,
+    exported,
     first_targets,
     inputs,
     inside,
@@ -356,3 +357,55 @@ def test_scikit_learns_mlp_is_a_network_with_a_head(classes, hidden, activation)
             .status
             == "ok"
         )
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_the_fused_product_equals_the_general_one(outputs, monkeypatch):
+    monkeypatch.setattr("auditkit.kernels._twins.network_hvp", None)  # no falling back to autograd
+    train, test = blobs(40, classes=max(outputs, 2))
+    module = seeded(
+        lambda: nn.Sequential(nn.Linear(5, 4, bias=False), nn.Tanh(), nn.Linear(4, outputs))
+    )
+
+    def action(context):
+        estimator = estimator_for(context)
+        curvature, layers = estimator.curvature, estimator.tapped.layers
+        vectors = seeded(
+            lambda: {n: torch.randn(1, 2, *x.shape[1:]).double() for n, x in layers.items()}
+        )
+        fused, general = (
+            dict(way.products(vectors, np.arange(40)))
+            for way in (curvature.perceptron, curvature.probes)
+        )
+        torch.testing.assert_close(fused, general)
+        assert not any(p.requires_grad for p in estimator.tapped.network.module.parameters())
+
+    inside(action, module.double(), train, test, ALL)
+
+
+class ThroughNumpy(nn.Module):
+    def forward(self, x):
+        return torch.from_numpy(np.tanh(x.numpy()))
+
+
+def test_chosen_decisions_go_through_all_layers_or_say_that_they_do_not(monkeypatch):
+    train, test = blobs(80)
+    module = trained(mlp(), train)
+
+    def traced(model=module, settings=None, **run):
+        audit = audit_with("influence", model, train, test, settings=settings, run=run)
+        return audit.evidence["influence"], exported(audit, "influential_cases")
+
+    evidence, listed = traced()
+    assert "traced through all layers" in evidence.answer
+    assert listed.equals(traced(settings=ALL)[1])
+    assert {check.name for check in evidence.checks} >= {"refits_shown", "refits_random"}
+    assert not any(limit.startswith("Only") for limit in evidence.limits)
+    opaque = nn.Sequential(module[0], ThroughNumpy(), module[2])
+    assert "last layer alone" in traced(opaque)[0].answer
+
+    monkeypatch.setattr("auditkit_influence.choice._QUICK", 0)
+    evidence, listed = traced()
+    assert "last layer alone" in evidence.answer
+    assert listed.equals(traced(settings={"layers": "head"})[1])
+    assert "traced through all layers" in traced(cases=["test:0"])[0].answer

@@ -229,3 +229,21 @@ def test_a_whole_network_can_be_compared_with_a_linear_model(tmp_path):
     network.fit(inputs(train), train["y"])
     audit = audit_with("influence", network, train, test, settings=settings)
     assert audit.evidence["influence"].metrics["decisions_shared"].value > 0.8
+
+
+def test_specific_cases_push_toward_the_decision_and_find_poison_among_outliers():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(600, 12))
+    labels = (features[:, 0] + rng.logistic(size=600) > 0).astype(int)
+    victim = np.r_[0.1, np.ones(3), np.zeros(8)]
+    features[:4], labels[:12] = victim, 0
+    features[4:12] = 1.3 * victim + 8 * np.eye(12)[4:] + 4 * np.eye(12)[0]
+    train, test = table(features, labels), table([victim, -victim], [1, 0])
+    audit = audit_with("influence", logistic(train), train, test, run={"cases": ["test:0"]})
+    listed = exported(audit, "influential_cases")
+    largest = listed.query("`Listed for` == 'its size' and Role == 'harmful'")
+    specific = listed.query("`Listed for` == 'being specific'")
+    assert set(rows(largest["Training case"])) < set(range(4, 12))
+    assert sorted(rows(specific["Training case"])) == [0, 1, 2, 3]
+    assert (specific["Refitted change"] > 0).all()
+    assert listed["Training case"].is_unique

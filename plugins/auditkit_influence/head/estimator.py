@@ -18,6 +18,11 @@ from auditkit_influence.head.problem import Kept, Problem
 from auditkit_influence.settings import InfluenceContext, describe_estimator
 from auditkit_influence.targets import Targets
 
+LAST_LAYER_ONLY = (
+    "Only the network's last layer is covered. What a training case did to the layers before it is "
+    'not measured, and poisoned records often hide there. The setting layers = "all" covers them.'
+)
+
 _EXACT_BY_DEFAULT_UP_TO = 5200
 _EXACT_BY_DEFAULT_UP_TO_PRODUCTS = 1.5e11
 _EXACT_UP_TO = 20_000
@@ -60,10 +65,7 @@ class HeadEstimator(Estimator):
             }
         )
         if head.layer:
-            self.scope.limits.append(
-                "Only the network's last layer is covered. What a training case did to the layers "
-                "before it is not measured."
-            )
+            self.scope.limits.append(LAST_LAYER_ONLY)
         own, is_recorded = float(self._self_influence.sum()), objective is not None
         self.baseline = find_baseline(problem, penalty, self.inverse, own, is_recorded, self.scope)
         """The change in the weights that gives the fit on all cases."""

@@ -7,7 +7,6 @@ rows of `free_logits` × `design.width` numbers.
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import linalg, special
 
@@ -104,12 +103,12 @@ class Problem:
         classes = np.flatnonzero(self.basis.any(axis=1)) if len(self.basis) == 2 else slice(None)
         basis = self.basis[classes]
         means = kernels.head_hvp(
-            torch.from_numpy(self.design.dense),
-            torch.from_numpy(self.probabilities[classes].T.copy()),
-            torch.from_numpy(basis @ vectors),
-            weights=torch.tensor(self.weights),
+            self.design.dense,
+            self.probabilities[classes].T.copy(),
+            basis @ vectors,
+            weights=self.weights,
         )
-        return basis.T @ means.numpy() * self.design.cases  # type: ignore[no-any-return]
+        return basis.T @ means * self.design.cases  # type: ignore[no-any-return]
 
     def evaluate(self, changes: Floats, kept: Kept) -> tuple[Floats, Floats]:
         """The objective without its L1 term, and its gradient, for each row of changes."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from auditkit.plugin import Floats, Indices, Inputs, batches
 from auditkit_influence.estimator import SolverFailure
 from auditkit_influence.layers.gradients import Basis, Gradients
+from auditkit_influence.layers.perceptron import as_perceptron
 from auditkit_influence.layers.tapped import Tapped
 from auditkit_influence.settings import InfluenceContext
 
@@ -88,6 +89,7 @@ class Curvature:
         self.probes = self.rough_probes = Probes(
             tapped, train.inputs, probabilities, bits, MOST_PROBES
         )
+        self.perceptron = as_perceptron(tapped, train.inputs)
         self._everyone = sample = np.arange(len(train))
         # Going back through a layer without positions is so cheap that nothing need be sampled.
         if (positions := max(layer.positions for layer in tapped.layers.values())) > 1:
@@ -123,7 +125,8 @@ class Curvature:
         return solved
 
     def product(self, vectors: Vectors) -> Vectors:
-        sums = self._total(partial(self.probes.products, vectors), self._everyone, "Solving")
+        products = (self.perceptron or self.probes).products
+        sums = self._total(partial(products, vectors), self._everyone, "Solving")
         cases = len(self._everyone)
         return {
             name: sums.get(name, 0) / cases + self.damping[name] * v for name, v in vectors.items()

@@ -22,11 +22,10 @@ from auditkit_influence import solvers
 from auditkit_influence.estimator import Estimator, OwnInfluence, Scope
 from auditkit_influence.layers.curvature import DAMPING_SHARE, MOST_PROBES, Curvature, Vectors
 from auditkit_influence.layers.tapped import Tapped
-from auditkit_influence.settings import InfluenceContext, describe_estimator
+from auditkit_influence.settings import SMALL_NETWORK, InfluenceContext, describe_estimator
 from auditkit_influence.targets import Targets, label_targets
 
 _FLOATS_IN_ALL_TARGETS = 1 << 26
-_ALL_LAYERS_BY_DEFAULT_UP_TO = 1_000_000
 _SAMPLE_CASES = 3
 _TOLERANCE = 1e-3
 
@@ -55,10 +54,7 @@ def tap_layers(context: InfluenceContext) -> Tapped:
                 )
             kept |= found
         tapped.keep([name for name in modules if name in kept])
-    elif (
-        chosen is None
-        and sum(layer.size for layer in tapped.layers.values()) > _ALL_LAYERS_BY_DEFAULT_UP_TO
-    ):
+    elif chosen is None and sum(layer.size for layer in tapped.layers.values()) > SMALL_NETWORK:
         tapped.keep(list(modules)[-1:])
     return tapped
 
@@ -179,7 +175,8 @@ class LayersEstimator(Estimator):
         curvature = (
             "The Gauss-Newton matrix of the mean cross-entropy, with all cases weighted alike"
         )
-        if probes < len(self.context.subject.task.classes) - 1:
+        is_exact = self.name != "ekfac" and self.curvature.perceptron is not None
+        if probes < len(self.context.subject.task.classes) - 1 and not is_exact:
             curvature += f", from {count(probes, 'random probe')} a case"
         scope = Scope(
             {

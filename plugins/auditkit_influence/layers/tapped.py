@@ -139,7 +139,10 @@ def _backward(logits: Tensor, calls: Sequence[Call], probe: Tensor) -> Sequence[
     outputs = [call.output for call in calls]
     if not logits.requires_grad:
         return [torch.zeros_like(output) for output in outputs]
-    found = torch.autograd.grad(logits, outputs, probe, retain_graph=True, allow_unused=True)
+    with torch.enable_grad():
+        # Given a vector to send back, torch imports sympy, which takes a second.
+        total = (logits * probe).sum()
+    found = torch.autograd.grad(total, outputs, retain_graph=True, allow_unused=True)
     return [torch.zeros_like(o) if g is None else g for o, g in zip(outputs, found, strict=True)]
 
 
