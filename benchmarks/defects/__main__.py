@@ -25,7 +25,7 @@ HERE = Path(__file__).parent
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m defects", description=__doc__)
     parser.add_argument("--kinds", nargs="+", choices=PLAN, default=list(PLAN))
-    parser.add_argument("--first-seed", type=int, default=1000, help="tune on seeds below 100")
+    parser.add_argument("--first-seed", type=int, default=2000, help="tune on seeds below 1000")
     parser.add_argument("--seeds", type=int, default=20, help="how many")
     parser.add_argument("--seconds", type=float, default=math.inf, help="pause after this long")
     parser.add_argument("--out", type=Path, default=HERE / "out")

@@ -2,7 +2,7 @@
 
 from defects.kinds import Kind
 from defects.plantings import TWIN, CannotPlant
-from defects.trials import audit, every_method_that_warns
+from defects.trials import audit
 
 TWIN_NAME = "twin"
 
@@ -19,7 +19,8 @@ def _outcome(kind: Kind, seed: int, strength) -> dict | None:
     except CannotPlant:
         return None
     is_twin = strength is TWIN
-    result = audit(trial, every_method_that_warns(trial) if is_twin else {"only": [judge.method]})
+    is_weaker = not is_twin and strength != kind.full[1]
+    result = audit(trial, only=judge.method if is_weaker else None)
     findings = [finding for record in result.evidence.values() for finding in record.findings]
     return {
         "raised": (judge.false_alarm if is_twin else judge.caught)(result, trial),

@@ -11,8 +11,6 @@ import auditkit
 from defects.models import Model
 from defects.sources import Cases
 
-_NEVER_WARN = ["cases", "lime", "prototypes", "shap"]
-
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -34,19 +32,17 @@ class Trial:
     """The column, group or concept that a finding must name."""
 
 
-def every_method_that_warns(trial: Trial) -> dict:
-    """Without a forbidden feature or a named concept, the others raise information at most."""
-    return {"skip": _NEVER_WARN + ([] if trial.concepts else ["tcav"])}
-
-
-def audit(trial: Trial, selection: dict) -> auditkit.Audit:
-    """`selection` is the `only` or `skip` of ``[run]``."""
+def audit(trial: Trial, only: str | None = None, **settings) -> auditkit.Audit:
+    """The default audit, or `only` one method with these settings."""
     config = {
         "system": {"name": "Planted defect"},
         "model": trial.model.spec,
         "data": {"groups": list(trial.groups), "predictions": trial.predictions},
-        "run": selection | ({} if trial.case is None else {"cases": [f"test:{trial.case}"]}),
+        "run": {} if trial.case is None else {"cases": [f"test:{trial.case}"]},
+        "methods": {},
     }
+    if only:
+        config["run"]["only"], config["methods"][only] = [only], settings
     with TemporaryDirectory() as scratch:
         folder, given = Path(scratch), {}
         for split, cases in (("train", trial.train), ("test", trial.test)):
@@ -65,7 +61,7 @@ def audit(trial: Trial, selection: dict) -> auditkit.Audit:
         if trial.concepts:
             concepts = {"marker": str(folder / "marker")}
             tcav = {"concepts": concepts, "random": str(folder / "random"), "forbidden": ["marker"]}
-            config["methods"] = {"tcav": tcav}
+            config["methods"]["tcav"] = tcav
         return auditkit.evaluate(config, model=trial.model.audited, **given)
 
 

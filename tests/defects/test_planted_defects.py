@@ -9,10 +9,11 @@ from scipy import special, stats
 
 from defects import plantings, sources
 from defects.kinds import KINDS
+from defects.limits import best_power
 from defects.models import fit, is_wrong
 from defects.plantings import TWIN
 from defects.report import report
-from defects.trials import audit, every_method_that_warns
+from defects.trials import audit
 
 pytestmark = pytest.mark.usefixtures("data_folder")
 
@@ -100,6 +101,18 @@ def test_200_cases_have_twice_the_error_rate():
     assert wrong[inside].mean() / wrong[~inside].mean() == pytest.approx(2, abs=0.03)
 
 
+def test_the_best_test_lies_between_fishers_p_values():
+    trial, _ = pair("subgroup", CREDIT)
+    wrong, inside = is_wrong(trial.model, trial.test), trial.test.notes["site"] == "A"
+    counts = pd.crosstab(inside, wrong).to_numpy()
+    at_least, more = (
+        stats.fisher_exact(counts + shift * np.array([[1, -1], [-1, 1]]), "greater").pvalue
+        for shift in (0, 1)
+    )
+    powers = [best_power(trial, level) for level in (more, (more + at_least) / 2, at_least)]
+    assert powers == pytest.approx([0, 0.5, 1], abs=1e-6)
+
+
 def test_one_column_moves_by_half_a_deviation():
     trial, twin = pair("drift", CREDIT)
     moved = (trial.test.inputs != twin.test.inputs).any()
@@ -144,7 +157,7 @@ def test_only_the_normalisation_is_left_out():
 )
 def test_each_judge_says_yes_and_no(key, source):
     (trial, twin), judge = pair(key, source), KINDS[key].judge
-    found, quiet = (audit(each, {"only": [judge.method]}) for each in (trial, twin))
+    found, quiet = (audit(each, judge.method) for each in (trial, twin))
     assert judge.caught(found, trial)
     assert judge.false_alarm(found, trial)
     assert not judge.caught(quiet, twin)
@@ -162,14 +175,12 @@ def test_each_judge_says_yes_and_no(key, source):
 @pytest.mark.parametrize(("key", "source"), [("proxy", CREDIT), ("marker", USPS)])
 def test_running_fewer_methods_changes_no_evidence(key, source):
     trial = pair(key, source)[0]
-    default, fewer = audit(trial, {}).evidence, every_method_that_warns(trial)
-    if trial.concepts:
-        # The concepts' temporary folder is among the settings, and differs between audits.
-        default["tcav"].settings.clear()
-    for name in fewer["skip"]:
-        assert all(finding.severity == "info" for finding in default[name].findings)
-    for name in {kind.judge.method for kind in KINDS.values()} - set(fewer["skip"]):
-        alone = audit(trial, {"only": [name]}).evidence[name]
+    default = audit(trial).evidence
+    # The concepts' temporary folder is among the settings, and differs between audits.
+    default["tcav"].settings.clear()
+    methods = {kind.judge.method for kind in KINDS.values()}
+    for name in methods if trial.concepts else methods - {"tcav"}:
+        alone = audit(trial, name).evidence[name]
         if name == "tcav":
             alone.settings.clear()
         assert alone == default[name]
@@ -184,3 +195,17 @@ def test_the_report_shows_misses_and_seeds_that_were_not_planted():
 
     text = report([result(raised) for raised in (True, True, False, None)])
     assert "| 10% | 2/3 (9–99%), 1 not planted | 0/4 (0–60%) |" in text
+
+
+@pytest.mark.parametrize(
+    ("key", "source", "seed"),
+    [
+        pytest.param("labels", sources.BREAST, 2, id="the network learnt the labels by heart"),
+        pytest.param("population", ADULT, 15, id="too few errors for a sign test"),
+        pytest.param("population", ADULT, 26, id="effects on the two kinds of error cancel"),
+    ],
+)
+def test_hard_trials_are_caught(key, source, seed):
+    kind = KINDS[key]
+    trial = kind.plant(source, seed, kind.full[1])
+    assert kind.judge.caught(audit(trial, "influence"), trial)
