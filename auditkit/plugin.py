@@ -29,6 +29,7 @@ from auditkit.evidence.exhibits import (
 from auditkit.evidence.manifest import ModelIdentity
 from auditkit.evidence.records import Check, Finding, Metric
 from auditkit.extras import require_extra
+from auditkit.git_ignore import keep_out_of_git
 from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
 from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
 from auditkit.subject.files import existing, load_function
@@ -44,7 +45,9 @@ from auditkit.subject.trees import Trees, TreeShap
 from auditkit.subject.unpacking import unpack
 
 if TYPE_CHECKING:
+    from auditkit.subject.bfloat16 import gains_by_bfloat16, in_bfloat16
     from auditkit.subject.default_layers import default_layers
+    from auditkit.subject.halves import back_half, finished_by, standing_in
     from auditkit.subject.network import Encoded, Network
     from auditkit.subject.preprocess import ImageEncoder
 
@@ -53,7 +56,12 @@ _WITH_TORCH = {
     "Encoded": "network",
     "ImageEncoder": "preprocess",
     "Network": "network",
+    "back_half": "halves",
     "default_layers": "default_layers",
+    "finished_by": "halves",
+    "gains_by_bfloat16": "bfloat16",
+    "in_bfloat16": "bfloat16",
+    "standing_in": "halves",
 }
 
 __all__ = [
@@ -115,23 +123,29 @@ __all__ = [
     "Texts",
     "TreeShap",
     "Trees",
+    "back_half",
     "batches",
     "code_digests",
     "combined_digest",
     "default_layers",
     "existing",
     "file_digest",
+    "finished_by",
     "first_line",
     "frame_digest",
     "from_amounts",
     "from_logits",
+    "gains_by_bfloat16",
     "hookimpl",
+    "in_bfloat16",
+    "keep_out_of_git",
     "listing",
     "load_function",
     "on_all_cores",
     "open_context",
     "open_loaders",
     "require_extra",
+    "standing_in",
     "suggestion",
     "unpack",
 ]

@@ -1,7 +1,7 @@
 """What the engine hands to a running method."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
@@ -75,6 +75,14 @@ class Context(Generic[SettingsType]):
         """What a regression predicts for a whole split."""
         return self._passes.amounts(data)
 
+    def await_activations(self, data: Dataset, layer: str, rows: Indices) -> None:
+        """In `validate`: have the shared pass keep what `activations` will be asked for."""
+        self._passes.await_activations(data, layer, rows)
+
+    def activations(self, data: Dataset, layer: str, rows: Indices) -> Floats:
+        """What a network's layer gives for some cases, whole and in memory."""
+        return self._passes.activations(data, layer, rows)
+
     def chosen_cases(self) -> dict[str, str]:
         """The decisions that every method should explain, each with why it was chosen."""
         return choose_cases(self.subject, self._passes, self._loaders.config.run.cases)
@@ -99,6 +107,13 @@ class Context(Generic[SettingsType]):
         if build not in self._shared:
             self._shared[build] = build(self)
         value: Value = self._shared[build]
+        return value
+
+    def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Keep a small value for all methods. It must not depend on which of them computes it."""
+        if key not in self._passes.kept:
+            self._passes.kept[key] = compute()
+        value: Value = self._passes.kept[key]
         return value
 
     def path(self, name: str, key: str) -> Path:

@@ -1,8 +1,10 @@
 """Shared passes: each case goes through the model once, however many methods ask."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -27,12 +29,16 @@ class Passes:
         self._model = model
         self._executor = executor
         self.computed: dict[str, Outputs] = {}
+        self.kept: dict[Hashable, Any] = {}
+        """What one method has left for others, through `Context.once`."""
+        self._awaited: dict[str, tuple[str, Indices]] = {}
+        self._seen: dict[tuple[str, str], dict[int, Floats]] = {}
 
     def outputs(self, data: Dataset) -> Outputs:
         if data.split not in self.computed:
             shards = batches(len(data), self._model.batch_size)
             label = f"Predicting on the {data.split} data"
-            parts = self._executor.map(partial(self._run, data), shards, label)
+            parts = self._map(data, shards, self._awaited.pop(data.split, None), label)
             self.computed[data.split] = Outputs(
                 **{name: _stack([getattr(part, name) for part in parts]) for name in _SHARED}
             )
@@ -43,9 +49,37 @@ class Passes:
             raise TypeError("a classifier predicts no amount")
         return amounts
 
-    def _run(self, data: Dataset, rows: Indices) -> Outputs:
+    def await_activations(self, data: Dataset, layer: str, rows: Indices) -> None:
+        if (network := self._model.network) is self._model and network.ignores_hooks:
+            self._awaited[data.split] = layer, rows
+
+    def activations(self, data: Dataset, layer: str, rows: Indices) -> Floats:
+        """Of distinct rows, each handed over once. Any not awaited take a pass of their own."""
+        seen = self._seen.setdefault((data.split, layer), {})
+        if len(absent := np.setdiff1d(rows, list(seen))):
+            shards = _in_their_places(absent, len(data), self._model.batch_size)
+            self._map(data, shards, (layer, absent), f"Reading the layer {layer}")
+        return np.stack([seen.pop(row) for row in rows.tolist()])
+
+    def _map(
+        self, data: Dataset, shards: list[Indices], watch: tuple[str, Indices] | None, label: str
+    ) -> list[Outputs]:
+        parts = self._executor.map(partial(self._run, data, watch), shards, label)
+        for part in parts if watch else []:
+            for layer, by_row in part.activations.items():
+                self._seen.setdefault((data.split, layer), {}).update(by_row)
+        return parts
+
+    def _run(self, data: Dataset, watch: tuple[str, Indices] | None, rows: Indices) -> Outputs:
         try:
-            outputs = self._model.outputs(data.inputs.take(rows))
+            batch, network = data.inputs.take(rows), self._model.network
+            if watch and network and len(places := np.flatnonzero(np.isin(rows, watch[1]))):
+                with network.watching(watch[0], places) as seen:
+                    outputs = network.outputs(batch)
+                by_row = dict(zip(rows[places].tolist(), seen[0], strict=True))
+                outputs = replace(outputs, activations={watch[0]: by_row})
+            else:
+                outputs = self._model.outputs(batch)
         except (InputError, MemoryError):
             raise
         except Exception as error:
@@ -58,6 +92,17 @@ class Passes:
                 f"{data.identity.source} is not a number; does the case have a missing value?"
             )
         return outputs
+
+
+def _in_their_places(rows: Indices, count: int, size: int) -> list[Indices]:
+    """Few batches in which each row has the place, and the company in number, that it has in a
+    whole pass. Its last bits can depend on those, but not on which cases are beside it."""
+    last = count - count % size
+    by_place = [rows[(rows % size == place) & (rows < last)] for place in range(min(size, last))]
+    packed = np.tile(np.arange(size), (max(map(len, by_place), default=0), 1))
+    for place, own in enumerate(by_place):
+        packed[: len(own), place] = own
+    return [*packed, *([np.arange(last, count)] if rows.max() >= last else [])]
 
 
 def _stack(parts: Sequence[Matrix]) -> Matrix:

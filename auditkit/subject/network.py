@@ -14,8 +14,9 @@ from auditkit.config import Preprocess
 from auditkit.digests import combined_digest
 from auditkit.errors import InputError, first_line
 from auditkit.evidence.manifest import ModelIdentity
-from auditkit.subject.arrays import Batch, Floats
+from auditkit.subject.arrays import Batch, Floats, Indices
 from auditkit.subject.head import LinearHead
+from auditkit.subject.heap import keep_freed_memory
 from auditkit.subject.model import Model, Outputs
 from auditkit.subject.preprocess import ImageEncoder
 from auditkit.subject.scored import from_amounts
@@ -47,6 +48,7 @@ class Network(Model):
         output_kind: Literal["logits", "probabilities"] | None = None,
         device: str = "cpu",
     ) -> None:
+        keep_freed_memory()
         self.device = usable_device(device)
         self.module = module.eval().requires_grad_(False).to(self.device)
         self.identity = identity
@@ -125,6 +127,22 @@ class Network(Model):
 
         with self.layer(name).register_forward_hook(hook):
             yield
+
+    @contextmanager
+    def watching(self, name: str, places: Indices) -> Iterator[list[Floats]]:
+        """Collect a layer's output for some cases of each batch, and leave the pass as it is."""
+        seen: list[Floats] = []
+
+        def hook(_module: nn.Module, _inputs: Any, output: Any) -> None:
+            seen.append(np.ascontiguousarray(_to_numpy(_first_tensor(output)[places.tolist()])))
+
+        with self.layer(name).register_forward_hook(hook):
+            yield seen
+
+    @property
+    def ignores_hooks(self) -> bool:
+        """Torch's own transformer leaves its fused path when it is hooked, and rounds otherwise."""
+        return not any(isinstance(m, nn.TransformerEncoderLayer) for m in self.module.modules())
 
     def outputs(self, batch: Batch, layers: Sequence[str] = ()) -> Outputs:
         activations: dict[str, Tensor] = {}
