@@ -6,6 +6,7 @@ import numpy as np
 
 from auditkit import stats, wording
 from auditkit.attribution import report
+from auditkit.attribution.games import CONTROLS
 from auditkit.attribution.images import Regions
 from auditkit.attribution.solver import LEAST_CASES
 from auditkit.attribution.study import Examined, Study
@@ -16,6 +17,8 @@ from auditkit.evidence.exhibits import Estimate, Example, Exhibit, Gallery, Shel
 
 _TINTS = "Orange regions pushed toward the decision, and blue ones toward the alternative."
 _PICTURES_SHOWN = 4
+_INFLATION = 0.41
+"""The most that noise adds to the mean size of a value, as a share of half its 95% interval."""
 _LIMITS = {
     "image": [
         "Regions show where the model looked, not what it saw there.",
@@ -58,7 +61,7 @@ def chapter(study: Study) -> Result:
         )
     exhibits = report.importance_exhibits(sizes, shown, unit, part)[:1] if sizes else []
     gallery, pictures = _gallery(featured[:_PICTURES_SHOWN], "Where the model looked")
-    runs = sum(case.runs for case in [*featured, *survey])
+    runs = study.trial_runs + sum(case.runs for case in [*featured, *survey])
     return Result(
         answer=answer,
         metrics=report.importance_metrics(sizes, shown, unit)
@@ -74,7 +77,8 @@ def chapter(study: Study) -> Result:
             "parts": _describe_parts(study, examined),
             "model runs": f"at most {runs:,}",
             "explained": f"each decision against its runner-up ({unit})",
-        },
+        }
+        | _describe_rounding([*featured, *survey], unit),
     )
 
 
@@ -99,19 +103,22 @@ def grounds(study: Study, case: Examined) -> Explanation | None:
 
 def _mean_sizes(survey: list[Examined]) -> dict[str, Estimate]:
     """A word is named only if enough different people wrote it, in different texts."""
-    uses: dict[str, list[tuple[float, int, object]]] = defaultdict(list)
+    uses: dict[str, list[tuple[float, float, int, object]]] = defaultdict(list)
     for case in survey:
         if isinstance(case.parts, Words) and case.parts.in_passages:
             continue
         person = case.row if case.data.people is None else int(case.data.people[case.row])
         content = tuple(case.parts.names) if isinstance(case.parts, Words) else case.row
-        for name, value in zip(case.parts.names, case.fit.values, strict=True):
-            uses[name].append((abs(value), person, content))
+        effects = zip(case.parts.names, case.fit.values, case.fit.reaches, strict=True)
+        for name, value, reach in effects:
+            uses[name].append((abs(value), abs(value) - _INFLATION * reach, person, content))
     sizes = {}
     for name, found in uses.items():
-        values, people, contents = zip(*found, strict=True)
+        values, deflated, people, contents = zip(*found, strict=True)
         if min(len(set(people)), len(set(contents))) >= LEAST_CASES:
-            sizes[name] = stats.mean(np.array(values), np.array(people))
+            size, least = (stats.mean(np.array(v), np.array(people)) for v in (values, deflated))
+            low, high = min(stats.ends(size)[0], stats.ends(least)[0]), size.high
+            sizes[name] = Estimate(value=size.value, low=low, high=high)
     return sizes
 
 
@@ -123,6 +130,17 @@ def _gallery(cases: list[Examined], title: str) -> tuple[list[Exhibit], dict[str
     }
     shelf = Shelf(title="", examples=[Example(case=name, picture=name) for name in pictures])
     return [Gallery(title=title, caption=_TINTS, shelves=[shelf])] if pictures else [], pictures
+
+
+def _describe_rounding(examined: list[Examined], unit: str) -> dict[str, str]:
+    errors = [case.fit.rounding for case in examined if case.fit.rounding is not None]
+    if not errors:
+        return {}
+    return {
+        "arithmetic": f"bfloat16 for {len(errors):,} of {wording.count(len(examined), 'picture')}. "
+        f"On {CONTROLS} runs of each, its error against float32 had a standard deviation of at "
+        f"most {wording.number(max(errors), 2)} ({unit}). Each picture's intervals include it"
+    }
 
 
 def _describe_parts(study: Study, examined: list[Examined]) -> str:

@@ -1,7 +1,7 @@
 """A picture as a grid of regions, each of which can be painted over in a plain colour."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from auditkit.attribution.scores import Scorer
+from auditkit.attribution.stems import Stem, find_stem
 from auditkit.attribution.tables import Masks
 from auditkit.evidence.exhibits import Estimate
 from auditkit.subject.arrays import Floats
@@ -39,21 +40,40 @@ class Regions:
         self.names, self.grid = region_names(grid), grid
         self.shown = image if network is None else network.view([image])[0]
         pair = [self.shown, Image.new("RGB", self.shown.size, fill)]
+        self._network, self._pixels = network, [np.asarray(picture) for picture in pair]
         # Our own encoder treats each pixel alone, so painting can follow it and skip its cost.
         self._tensors: Tensor | None = None
-        self._pixels = [np.asarray(picture) for picture in pair]
         if network is not None and isinstance(network.encoder, ImageEncoder):
             self._tensors = cast(Tensor, network.encode_view(pair))
-        self._rows = np.arange(self.shown.height) * grid // self.shown.height
-        self._columns = np.arange(self.shown.width) * grid // self.shown.width
+        width, height = self.shown.size
+        self._rows = np.arange(height) * grid // height
+        self._columns = np.arange(width) * grid // width
+        self._block = min(model.batch_size, max(_PIXELS_IN_A_BLOCK // (width * height), 1))
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """That of one painted picture. Empty where `painted` cannot be used."""
+        return () if self._tensors is None else tuple(self._tensors.shape[1:])
+
+    def blocks(self, keep: Masks) -> Iterator[Masks]:
+        return (keep[start : start + self._block] for start in range(0, len(keep), self._block))
 
     def scores(self, scorer: Scorer, keep: Masks) -> Floats:
-        pixels = self.shown.width * self.shown.height
-        size = min(scorer.model.batch_size, max(_PIXELS_IN_A_BLOCK // pixels, 1))
-        cells = keep.reshape(-1, self.grid, self.grid)
-        blocks = (cells[start : start + size] for start in range(0, len(cells), size))
-        spread = (block.take(self._columns, axis=2).take(self._rows, axis=1) for block in blocks)
-        return np.concatenate([self._score(scorer, kept) for kept in spread])
+        return np.concatenate([self._score(scorer, block) for block in self.blocks(keep)])
+
+    def painted(self, keep: Masks) -> Tensor:
+        """The network's input."""
+        assert self._network is not None
+        assert self._tensors is not None
+        kept = torch.from_numpy(self._spread(keep)).to(self._tensors.device)
+        return cast(Tensor, self._network.laid_out(torch.where(kept[:, None], *self._tensors)))
+
+    def stem(self) -> Stem | None:
+        assert self._network is not None
+        assert self._tensors is not None
+        diagonal = self._spread(np.eye(self.grid**2, dtype=bool)[:: self.grid + 1])
+        blank = self._tensors[1]  # the same for every case
+        return find_stem(self._network, blank, torch.from_numpy(diagonal).to(blank.device))
 
     def picture(self, effects: Sequence[Estimate]) -> Image.Image:
         """Tint the regions whose effect is beyond its sampling error."""
@@ -71,12 +91,15 @@ class Regions:
                 draw.rectangle((left, top, right - 1, bottom - 1), (*colour, strength))
         return picture
 
-    def _score(self, scorer: Scorer, kept: Any) -> Floats:
+    def _spread(self, keep: Masks) -> Masks:
+        """From regions to pixels."""
+        cells = keep.reshape(-1, self.grid, self.grid)
+        return cells.take(self._columns, axis=2).take(self._rows, axis=1)
+
+    def _score(self, scorer: Scorer, keep: Masks) -> Floats:
         network = scorer.model.network
         if network is None or self._tensors is None:
-            return scorer([Image.fromarray(np.where(k[..., None], *self._pixels)) for k in kept])
-        whole, blank = self._tensors
-        mixed = torch.where(torch.from_numpy(kept).to(whole.device)[:, None], whole, blank)
+            mixed = (np.where(kept[..., None], *self._pixels) for kept in self._spread(keep))
+            return scorer([Image.fromarray(pixels) for pixels in mixed])
         with torch.no_grad():
-            logits = network.forward(network.laid_out(mixed))
-        return scorer.finite(logits.double().cpu().numpy())
+            return scorer.finite(network.forward(self.painted(keep)).double().cpu().numpy())

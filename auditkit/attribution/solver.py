@@ -11,6 +11,7 @@ from pydantic import Field
 from threadpoolctl import ThreadpoolController
 
 from auditkit import stats
+from auditkit.attribution.draws import Draw
 from auditkit.attribution.scores import Contrast
 from auditkit.attribution.tables import Masks
 from auditkit.engine.method import Settings
@@ -34,6 +35,8 @@ class AttributionSettings(Settings):
     """About how many model runs to spend on one decision, where values are sampled."""
     grid: int | None = Field(default=None, ge=2, le=16)
     """Cut pictures into so many rows and columns of regions."""
+    bfloat16: bool = True
+    """Let a large image network multiply in bfloat16, where its error proves small."""
     forbidden: list[str] = []
     """Columns, or words, that the model must not use."""
     word_tolerance: float = Field(default=0.02, gt=0, lt=1)
@@ -70,19 +73,27 @@ class Fit:
     estimates: list[Estimate]
     quality: dict[str, float]
     """What the method's checks are made from."""
+    rounding: float | None = None
+    """If the scores came from bfloat16: its measured error, which the intervals include."""
 
     @property
     def values(self) -> Floats:
         return np.array([estimate.value for estimate in self.estimates])
 
+    @property
+    def reaches(self) -> Floats:
+        """Half of each interval."""
+        return np.array([stats.ends(estimate)[1] - estimate.value for estimate in self.estimates])
+
 
 class Fitter(Protocol):
     description: str
 
-    def fit(
-        self, score: Callable[[Masks], Floats], parts: int, runs: int, rng: np.random.Generator
-    ) -> Fit:
-        """Call `score` on about `runs` different masks. A repeated mask costs nothing."""
+    def fit(self, score: Callable[[Masks], Floats], drawn: Draw) -> Fit:
+        """Call `score` once. A repeated mask costs nothing."""
+
+    def shortfall(self, fits: Sequence[Fit]) -> float:
+        """How many times as many runs such fits need to pass their checks safely; 1 if no more."""
 
     def checks(self, fits: Sequence[Fit]) -> list[Check]: ...
 

@@ -4,29 +4,32 @@ The budget counts operations and not seconds, so the evidence is the same on eve
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
 
+from auditkit.attribution.draws import draw
+from auditkit.attribution.games import Game
 from auditkit.attribution.images import Colour, Regions, mean_colour
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
+from auditkit.attribution.routes import Route, routes
 from auditkit.attribution.scores import (
     Contrast,
-    Scorer,
     closest_contrasts,
     drift_check,
-    gaps,
     natural_scorer,
 )
 from auditkit.attribution.solver import LEAST_CASES, AttributionSettings, Fit, Fitter
-from auditkit.attribution.tables import Masks, reference, sample_rows
+from auditkit.attribution.tables import reference, sample_rows
 from auditkit.attribution.texts import Words
 from auditkit.engine.context import Context
 from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Floats
+from auditkit.subject.bfloat16 import gains_by_bfloat16
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
 
@@ -37,8 +40,9 @@ _UNKNOWN_COST = _OPERATIONS / 1_000
 _OPERATIONS_AN_ACTIVATION = 40
 _LEAST_RUNS, _MOST_RUNS = 16, 1024
 _RUNS_A_PART, _RUNS_A_SURVEYED_PART = 10, 6
-_FINEST_GRID, _MOST_CASES = 7, 200
+_FINEST_GRID, _MOST_CASES, _MOST_DEPTH = 7, 200, 4
 _PICTURES_FOR_THE_FILL = 32
+_RUNS_WORTH_A_ROUTE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,9 @@ class Study:
         self._featured = [self.subject.locate(case) for case in context.chosen_cases()]
         self._examined: dict[tuple[str, Contrast], Examined] = {}
         self._randomisation: list[Check] = []
-        self._costs: dict[object, float] = {}
+        self.trial_runs = 0
+        """Spent on a survey that was begun again."""
+        self._costs: dict[int, float] = {}
 
     def decision(self, data: Dataset, row: int, contrast: Contrast | None = None) -> Examined:
         contrast = contrast or self._closest(data, row)
@@ -75,23 +81,19 @@ class Study:
         return self.context.map(lambda case: self.decision(*case), cases, "Explaining decisions")
 
     def survey(self) -> list[Examined]:
-        """Random test cases, with what the decisions leave of the budget; none if too few."""
-        test, rows = self.context.test, []
-        spent = [self._runs(*case) * self._cost(*case) for case in self._featured]
-        left = _OPERATIONS - sum(spent) - max(spent, default=0)
-        order = self.context.rng("survey").permutation(len(test))
-        for row in order[: self.settings.cases or _MOST_CASES].tolist():
-            left -= self._survey_runs(row) * self._cost(test, row)
-            if left < 0 and self.settings.cases is None:
-                break
-            rows.append(row)
+        """Random test cases, with what the decisions leave of the budget; none if too few.
 
-        def examine(row: int) -> Examined:
-            return self._examine(test, row, self._closest(test, row), self._survey_runs(row))
-
-        return (
-            self.context.map(examine, rows, "Examining cases") if len(rows) >= LEAST_CASES else []
-        )
+        If the first few show that the method needs more runs a case, fewer cases get more each.
+        """
+        if len(rows := self._surveyed(1)) < LEAST_CASES:
+            return []
+        first = self._survey(rows[:LEAST_CASES], 1)
+        needed = min(self.fitter.shortfall([c.fit for c in first if c.parts.names]), _MOST_DEPTH)
+        for depth in range(math.ceil(needed), 1, -1):
+            if len(fewer := self._surveyed(depth)) >= LEAST_CASES:
+                self.trial_runs = sum(case.runs for case in first)
+                return self._survey(fewer, depth)
+        return first + self._survey(rows[LEAST_CASES:], 1)
 
     def checks(self, examined: list[Examined]) -> list[Check]:
         drift = drift_check(self.subject, max(case.drift for case in examined))
@@ -109,14 +111,14 @@ class Study:
                 break
             cases.append(case)
 
+        turns = count(1)
+
         def attribute(model: Model, at: int) -> Floats:
-            case, scorer = cases[at], self.scorer.under(model)
-            return self._fit(
-                scorer, case.data.case(case.row), case.contrast, case.parts, case.runs
-            ).values
+            c = cases[at]
+            return self._fit(c.data, c.row, c.contrast, c.parts, c.runs, model, next(turns)).values
 
         originals = [case.fit.values for case in cases]
-        rng = self.context.rng("scramble")
+        rng = self._rng("scramble")
         self._randomisation = randomisation_checks(network, originals, attribute, rng)
         return self._randomisation
 
@@ -128,13 +130,17 @@ class Study:
     @cached_property
     def _fill(self) -> Colour:
         data = reference(self.subject)
-        rows = sample_rows(len(data), _PICTURES_FOR_THE_FILL, self.context.rng("fill"))
+        rows = sample_rows(len(data), _PICTURES_FOR_THE_FILL, self._rng("fill"))
         return mean_colour([data.inputs.take(row)[0].reduce(4) for row in rows[:, None]])
+
+    def _rng(self, purpose: str) -> np.random.Generator:
+        """All methods draw the same cases, colour, coalitions and scrambled weights."""
+        return replace(self.context, method="attribution").rng(purpose)
 
     def _examine(self, data: Dataset, row: int, contrast: Contrast, runs: int) -> Examined:
         parts = self._parts(data, row)
         runs = min(max(runs, 5 * len(parts.names)), 2 ** len(parts.names))
-        fit = self._fit(self.scorer, data.case(row), contrast, parts, runs)
+        fit = self._fit(data, row, contrast, parts, runs, self.scorer.model)
         whole = parts.scores(self.scorer, np.ones((1, len(parts.names)), dtype=bool))
         drift = np.abs(
             self.scorer.predictions(whole) - self.context.outputs(data).probabilities[row]
@@ -142,15 +148,34 @@ class Study:
         return Examined(data, row, contrast, parts, runs, fit, float(drift.max()))
 
     def _fit(
-        self, scorer: Scorer, case: str, contrast: Contrast, parts: Regions | Words, runs: int
+        self,
+        data: Dataset,
+        row: int,
+        contrast: Contrast,
+        parts: Regions | Words,
+        runs: int,
+        model: Model,
+        scrambling: int = 0,
     ) -> Fit:
-        def score(keep: Masks) -> Floats:
-            distinct, places = np.unique(keep, axis=0, return_inverse=True)
-            return gaps(parts.scores(scorer, distinct), contrast)[places]
-
         if not parts.names:
             return Fit([], {})
-        return self.fitter.fit(score, len(parts.names), runs, self.context.rng(case))
+        case, width = data.case(row), len(parts.names)
+        key, scorer = (case, scrambling, tuple(parts.names), runs), self.scorer.under(model)
+        game = Game(
+            self.context, key, scorer, parts, contrast, lambda: draw(width, runs, self._rng(case))
+        )
+        is_sampled = _RUNS_WORTH_A_ROUTE <= runs < 2**width
+        return game.fit(self.fitter, self._routes(model, parts) if is_sampled else [])
+
+    def _routes(self, model: Model, parts: Regions | Words) -> list[Route]:
+        network = model.network
+        if network is None or not isinstance(parts, Regions) or not parts.input_shape:
+            return []
+        if (cost := self._cost(self.context.test, 0)) <= _LEAST_COST:
+            return []
+        stem = self.context.once(("stem", parts.grid, parts.input_shape), parts.stem)
+        rounds = self.settings.bfloat16 and gains_by_bfloat16(network, cost)
+        return list(routes(network, parts, stem, rounds))
 
     def _parts(self, data: Dataset, row: int) -> Regions | Words:
         content = data.inputs.take(np.array([row]))[0]
@@ -168,10 +193,29 @@ class Study:
         share = _OPERATIONS / (max(len(self._featured), 3) + 1) / self._cost(data, row)
         return self.settings.samples or int(np.clip(share, _LEAST_RUNS, _MOST_RUNS))
 
-    def _survey_runs(self, row: int) -> int:
+    def _surveyed(self, depth: int) -> list[int]:
+        test, rows = self.context.test, []
+        spent = [self._runs(*case) * self._cost(*case) for case in self._featured]
+        left = _OPERATIONS - sum(spent) - max(spent, default=0)
+        order = self._rng("survey").permutation(len(test))
+        for row in order[: self.settings.cases or _MOST_CASES].tolist():
+            left -= self._survey_runs(row, depth) * self._cost(test, row)
+            if left < 0 and self.settings.cases is None:
+                break
+            rows.append(row)
+        return rows
+
+    def _survey(self, rows: list[int], depth: int) -> list[Examined]:
+        def examine(row: int) -> Examined:
+            test, runs = self.context.test, self._survey_runs(row, depth)
+            return self._examine(test, row, self._closest(test, row), runs)
+
+        return self.context.map(examine, rows, "Examining cases")
+
+    def _survey_runs(self, row: int, depth: int) -> int:
         is_image = self.subject.kind == "image"
         parts = self.grid**2 if is_image else len(self._parts(self.context.test, row).names)
-        return max(_RUNS_A_SURVEYED_PART * parts, 2**parts if parts < 8 else 0)
+        return max(_RUNS_A_SURVEYED_PART * depth * parts, 2**parts if parts < 8 else 0)
 
     def _cost(self, data: Dataset, row: int) -> float:
         """The operations in one run of the model on this case."""
@@ -180,11 +224,12 @@ class Study:
             is_light = is_text and self.context.outputs(self.context.test).embeddings is not None
             return _LEAST_COST if is_light else _UNKNOWN_COST
         # Counting costs a run, so it is done once for pictures, and for each length of text.
-        size = 0
-        if is_text:
-            size = round(2 * math.log2(1 + len(data.inputs.take(np.array([row]))[0])))
+        if not is_text:
+            first = partial(_operations, model, self.context.test, 0)
+            return max(self.context.once("operations", first), _LEAST_COST)
+        size = round(2 * math.log2(1 + len(data.inputs.take(np.array([row]))[0])))
         if size not in self._costs:
-            self._costs[size] = _operations(model, data.inputs.take(np.array([row])))
+            self._costs[size] = _operations(model, data, row)
         return max(self._costs[size], _LEAST_COST)
 
 
@@ -193,12 +238,12 @@ def _parts_afforded(runs: int) -> int:
     return runs // _RUNS_A_PART if runs >= 9 * _RUNS_A_PART else int(math.log2(runs))
 
 
-def _operations(model: Model, case: Any) -> float:
+def _operations(model: Model, data: Dataset, row: int) -> float:
     from torch.utils.flop_counter import FlopCounterMode
 
     network = model.network
     assert network is not None
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network.forward(network.encode(case))
+        network.forward(network.encode(data.inputs.take(np.array([row]))))
     activations = sum(math.prod(shape) for shape in network.layers.values())
     return float(counter.get_total_flops() + _OPERATIONS_AN_ACTIVATION * activations)

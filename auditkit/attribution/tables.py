@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy import sparse
 from auditkit.attribution.scores import Scorer
 from auditkit.subject.arrays import Floats, Indices
 from auditkit.subject.data import Dataset, Rows
+from auditkit.subject.heap import keep_freed_memory
 from auditkit.subject.model import Encoding
 from auditkit.subject.subject import Subject
 
@@ -143,7 +144,7 @@ class Pool:
         self, scorer: Scorer, own: Indices, other: Indices, keep: Masks
     ) -> Iterator[tuple[slice, Floats]]:
         """Score mixed rows in blocks that stay in the processor's cache."""
-        _keep_freed_memory()
+        keep_freed_memory()
         mix: Any = self.mix
         cells = len(self.columns)
         if (encoding := scorer.model.encoding) and self._can_hold(encoding):
@@ -170,15 +171,6 @@ class Pool:
         if sparse.issparse(rows := self._encoded[encoding]):
             return _mix_sparse(rows, own, other, keep, encoding.origins)
         return _mix_dense(rows, own, other, keep.take(encoding.origins, axis=1))
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """Once glibc has seen so large an array freed, it reuses smaller ones' pages (mallopt(3)).
-
-    Until then, every block's arrays are mapped afresh, which takes a quarter of the time.
-    """
-    np.empty(1 << 24, dtype=np.uint8)
 
 
 def _codes(frame: pd.DataFrame) -> Indices:

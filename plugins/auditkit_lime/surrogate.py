@@ -10,12 +10,14 @@ import numpy as np
 from scipy import special
 
 from auditkit import stats
+from auditkit.attribution.draws import Draw
 from auditkit.attribution.solver import Fit, intervals, on_one_thread
 from auditkit.attribution.tables import Masks
 from auditkit.plugin import Check, Floats, Metric
 
 HIDDEN_SHARE = 0.3
 LEAST_FIT, LEAST_STABILITY, GREATEST_MISS = 0.5, 0.7, 1.0
+_SAFE_STABILITY = 0.75
 _PARTS_HIDDEN, _LEAST_SHARE = 4, 0.1
 _FREE_SAMPLES = 2000
 """Where every possible neighbour can be afforded, drawing more of them costs no model run."""
@@ -30,6 +32,16 @@ def neighbours(
     """The case itself, and then random neighbours."""
     keep = rng.random((runs, parts), dtype=np.float32) >= share
     keep[0] = True
+    return keep
+
+
+def _reusing(keep: Masks, paid_for: Masks) -> Masks:
+    """Swap neighbours for masks of the same size, which are as random and cost no model run."""
+    wanted, offered = keep.sum(axis=1), paid_for.sum(axis=1)
+    for size in np.unique(offered):
+        spare = paid_for[offered == size]
+        rows = np.flatnonzero(wanted == size)[: len(spare)]
+        keep[rows] = spare[: len(rows)]
     return keep
 
 
@@ -87,17 +99,21 @@ def _agreement(by_seed: Floats) -> float:
 class SurrogateFitter:
     description = "a linear fit to neighbours of the case, each with some parts hidden at random"
 
-    def fit(
-        self, score: Callable[[Masks], Floats], parts: int, runs: int, rng: np.random.Generator
-    ) -> Fit:
-        if runs >= 2**parts:
-            runs = max(runs, _FREE_SAMPLES)
+    def fit(self, score: Callable[[Masks], Floats], drawn: Draw) -> Fit:
+        parts = drawn.parts
+        runs = max(drawn.runs, _FREE_SAMPLES) if drawn.is_exhaustive else drawn.runs
         # A network's score bends quickly as parts go, so neighbours lack only a few of many.
-        keep = neighbours(
-            parts, runs, rng, min(max(_PARTS_HIDDEN / parts, _LEAST_SHARE), HIDDEN_SHARE)
-        )
+        share = min(max(_PARTS_HIDDEN / parts, _LEAST_SHARE), HIDDEN_SHARE)
+        keep = _reusing(neighbours(parts, runs, drawn.rng, share), drawn.near)
         terms = np.column_stack([np.ones(runs), ~keep])
         return fit_surrogate(terms, score(keep), -np.eye(parts + 1)[1:])
+
+    def shortfall(self, fits: Sequence[Fit]) -> float:
+        """Only stability grows with the runs. It is about signal / (signal + noise)."""
+        if not fits or _quality(fits, "fit").mean() < LEAST_FIT:
+            return 1.0
+        stability = max(float(_quality(fits, "stability").mean()), 0.1)
+        return max((1 / stability - 1) / (1 / _SAFE_STABILITY - 1), 1.0)
 
     def checks(self, fits: Sequence[Fit]) -> list[Check]:
         fit, stability, miss = (

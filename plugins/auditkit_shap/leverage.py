@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from auditkit import stats
+from auditkit.attribution.draws import coalitions
 from auditkit.attribution.tables import Masks
 from auditkit.plugin import Floats
 
@@ -54,9 +55,13 @@ def runs_needed(players: int, pairs: int) -> int:
 def design(players: int, pairs: int, rng: np.random.Generator) -> Design:
     """Sample so many pairs, or take every coalition where that costs no more."""
     if enumerates(players, pairs):
-        return _enumeration(players)
-    sizes = rng.integers(1, players, pairs)[:, None]
-    masks = rng.permuted(np.arange(players) < sizes, axis=1)
+        return enumeration(players)
+    return design_on(coalitions(players, pairs, rng))
+
+
+def design_on(masks: Masks) -> Design:
+    """For masks from `coalitions`."""
+    (pairs, players), sizes = masks.shape, masks.sum(axis=1, keepdims=True)
     scale = np.sqrt(players / (sizes * (players - sizes)))
     rows = scale * (masks - sizes / players)
     fit = _fit(rows)
@@ -78,7 +83,7 @@ def enumerates(players: int, pairs: int) -> bool:
     return bool(2 ** int(players - 1) - 1 <= pairs)
 
 
-def _enumeration(players: int) -> Design:
+def enumeration(players: int) -> Design:
     masks = (np.arange(1, 2 ** (players - 1))[:, None] >> np.arange(players) & 1).astype(bool)
     sizes = masks.sum(axis=1)
     inside = special.beta(sizes, players - sizes + 1)

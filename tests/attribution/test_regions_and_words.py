@@ -120,7 +120,7 @@ def test_a_long_text_is_cut_into_passages_within_the_budget(method):
 
 @both
 def test_a_costly_network_gets_fewer_runs_and_says_so(method, pictures, monkeypatch):
-    monkeypatch.setattr("auditkit.attribution.study._operations", lambda model, case: 4e10)
+    monkeypatch.setattr("auditkit.attribution.study._operations", lambda *case: 4e10)
     evidence, _ = look(method, marker_network(), pictures, grid=None)
     assert evidence.procedure["model runs"] == "at most 16"
     assert evidence.procedure["parts"].startswith("2 × 2")

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from attribution_kit import Formula, attribute, effects, failed, normal_table
+from auditkit.attribution.draws import draw
 from auditkit_lime.surrogate import SurrogateFitter, neighbours
 from subjects import german_credit
 
@@ -15,7 +16,7 @@ def test_the_fit_equals_scikit_learns_regression_on_the_same_neighbours():
     def score(keep):
         return np.tanh(keep @ np.linspace(-1, 1, 8)) + keep[:, 0] * keep[:, 1]
 
-    fit = SurrogateFitter().fit(score, 8, 2000, np.random.default_rng(0))
+    fit = SurrogateFitter().fit(score, draw(8, 2000, np.random.default_rng(0)))
     keep = neighbours(8, 2000, np.random.default_rng(0))[1:]
     theirs = LinearRegression().fit(keep, score(keep))
     np.testing.assert_allclose(fit.values, theirs.coef_, atol=1e-4)
@@ -26,8 +27,10 @@ def test_intervals_cover_the_limit_of_many_samples_about_95_times_in_100():
     def score(keep):
         return np.tanh(keep @ np.linspace(-2, 2, 12))
 
-    truth = SurrogateFitter().fit(score, 12, 400_000, np.random.default_rng(0)).values
-    fits = [SurrogateFitter().fit(score, 12, 200, np.random.default_rng(s)) for s in range(1, 200)]
+    truth = SurrogateFitter().fit(score, draw(12, 400_000, np.random.default_rng(0))).values
+    fits = [
+        SurrogateFitter().fit(score, draw(12, 200, np.random.default_rng(s))) for s in range(1, 200)
+    ]
     covered = [e.low <= t <= e.high for f in fits for e, t in zip(f.estimates, truth, strict=True)]
     assert 0.93 < np.mean(covered) < 0.97
 
@@ -61,13 +64,13 @@ def test_each_of_three_classes_has_its_own_fit_and_a_poor_one_is_flagged():
 
 def test_a_surrogate_that_misses_the_models_prediction_is_flagged():
     fitter = SurrogateFitter()
-    fit = fitter.fit(lambda k: k.sum(1) + 9.0 * k.all(1), 40, 999, np.random.default_rng(0))
+    fit = fitter.fit(lambda k: k.sum(1) + 9.0 * k.all(1), draw(40, 999, np.random.default_rng(0)))
     assert [check.name for check in fitter.checks([fit]) if not check.passed] == ["own_prediction"]
 
 
 def test_fits_that_differ_between_seeds_are_flagged():
     fitter, noise = SurrogateFitter(), np.random.default_rng(1)
-    fit = fitter.fit(lambda k: noise.normal(size=len(k)), 20, 999, np.random.default_rng(0))
+    fit = fitter.fit(lambda k: noise.normal(size=len(k)), draw(20, 999, np.random.default_rng(0)))
     assert "stability" in [check.name for check in fitter.checks([fit]) if not check.passed]
 
 

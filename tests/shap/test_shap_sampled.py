@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from attribution_kit import Formula, attribute, effects, enumerated, normal_table
+from auditkit.attribution.draws import draw
 from auditkit_shap.checks import agreement_check
 from auditkit_shap.leverage import design
 from auditkit_shap.parts import ShapleyFitter
@@ -63,7 +64,7 @@ def test_intervals_cover_full_enumeration_on_12_features_about_95_times_in_100()
 def test_intervals_from_a_single_design_cover_about_95_times_in_100():
     score, fitter = network(12), ShapleyFitter()
     truth = enumerated(score, np.ones(12), [np.zeros(12)])[0]
-    fits = [fitter.fit(score, 12, 72, np.random.default_rng(seed)) for seed in range(300)]
+    fits = [fitter.fit(score, draw(12, 72, np.random.default_rng(seed))) for seed in range(300)]
     covered = [e.low <= t <= e.high for f in fits for e, t in zip(f.estimates, truth, strict=True)]
     assert 0.93 < np.mean(covered) < 0.98
 

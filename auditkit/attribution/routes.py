@@ -1,0 +1,67 @@
+"""Quicker ways to a picture's scores with regions hidden, each tried against the plain one."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from auditkit.attribution.images import Regions
+from auditkit.attribution.stems import Stem
+from auditkit.attribution.tables import Masks
+from auditkit.subject.arrays import Floats
+from auditkit.subject.bfloat16 import in_bfloat16
+from auditkit.subject.halves import back_half, front_half
+from auditkit.subject.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    network: Network
+    regions: Regions
+    stem: Stem | None
+    rounds: bool
+    """Whether it multiplies in bfloat16."""
+
+    def logits(self, keep: Masks) -> Floats | None:
+        """None if the network cannot be run this way."""
+        try:
+            with torch.no_grad(), in_bfloat16(self.network) if self.rounds else nullcontext():
+                parts = [self._logits(block) for block in self.regions.blocks(keep)]
+        except MemoryError:
+            raise
+        except Exception:  # the plain way raises it again, if it is the network's own fault
+            return None
+        if any(part is None for part in parts):
+            return None
+        logits = np.concatenate([part.double().cpu().numpy() for part in parts if part is not None])
+        return logits if np.isfinite(logits).all() else None
+
+    def _logits(self, keep: Masks) -> Tensor | None:
+        if self.stem is None:
+            return self.network.forward(self.regions.painted(keep))
+        output = self.stem.pieced(self._under_patterns, keep)
+        output = output if self.network.takes_channels_last else output.contiguous()
+        return back_half(self.network, self.stem.layer, output, self.regions.input_shape)
+
+    @cached_property
+    def _under_patterns(self) -> Tensor:
+        assert self.stem is not None
+        outputs = [
+            front_half(self.network, self.stem.layer, self.regions.painted(block))
+            for block in self.regions.blocks(self.stem.patterns)
+        ]
+        return torch.cat([output.permute(0, 2, 3, 1) for output in outputs]).contiguous()
+
+
+def routes(network: Network, regions: Regions, stem: Stem | None, rounds: bool) -> Iterator[Route]:
+    """From the quickest on. The plain way is not among them."""
+    if rounds and stem:
+        yield Route(network, regions, stem, True)
+    if rounds:
+        yield Route(network, regions, None, True)
+    if stem:
+        yield Route(network, regions, stem, False)
