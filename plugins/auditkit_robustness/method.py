@@ -44,6 +44,8 @@ class RobustnessSettings(Settings):
     """The share of decisions that a change must flip for a warning."""
     noise: float = Field(default=0.05, gt=0)
     """For tables: the size of the noise, as a share of each column's spread."""
+    bfloat16: bool = True
+    """Let a large image network decide the clear cases in bfloat16, and close ones in float32."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +128,19 @@ class Robustness(Method[RobustnessSettings]):
                 terms.caveat,
                 *left_out,
             ],
-            procedure={"Sample": f"{cases} of {len(test):,}, each changed once in each way."},
+            procedure={"Sample": f"{cases} of {len(test):,}, each changed once in each way."}
+            | _describe_screen(trials),
         )
+
+
+def _describe_screen(trials: Trials) -> dict[str, str]:
+    if (screen := trials.screen) is None:
+        return {}
+    return {
+        "Arithmetic": f"bfloat16, which on {screen.tried} changed pictures moved the log-odds by "
+        f"up to {wording.number(screen.error, 2)}. Decisions within three times that of changing "
+        "were made again in float32."
+    }
 
 
 def _share(

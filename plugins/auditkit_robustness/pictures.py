@@ -54,5 +54,6 @@ def _faded(picture: Image.Image, _: np.random.Generator) -> Image.Image:
 
 def _compressed(picture: Image.Image, _: np.random.Generator) -> Image.Image:
     saved = io.BytesIO()
-    picture.save(saved, "JPEG", quality=_QUALITY)
+    # Saving sets attributes on the picture, which other threads are reading.
+    picture.copy().save(saved, "JPEG", quality=_QUALITY)
     return Image.open(saved).convert("RGB")

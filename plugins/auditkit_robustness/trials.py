@@ -1,18 +1,18 @@
 """Put a sample of the test cases through the model under each change."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from auditkit.plugin import Batch, Context, Floats, Indices, Subject, batches
+from auditkit.plugin import Batch, Context, Floats, Indices, Subject, batches, on_all_cores
 from auditkit_robustness.change import Change
 
 if TYPE_CHECKING:
-    from auditkit.plugin import Network
+    from auditkit_robustness.networks import Screen
 
 _MOST_CASES = {"table": 5000, "image": 1000, "text": 1000}
 _CASES_IN_A_SHARD = {"table": 5000, "image": 32, "text": 256}
@@ -21,8 +21,9 @@ _CASES_OF_AN_OPAQUE_MODEL = {"image": 100, "text": 200}
 # The sample is sized by arithmetic and not by the clock, so that every run draws the same one.
 _OPERATIONS = 4e12
 _OPERATIONS_TO_EDIT_A_PIXEL = 5000
-_OPERATIONS_TO_MOVE_A_VALUE = 100
 _CONTROLS = 8
+_CASES_TO_TRY_A_SCREEN = 4
+_CASES_WORTH_A_SCREEN = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Trials:
 
     For amounts, as a share of their standard deviation.
     """
+    screen: "Screen | None"
 
 
 def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
@@ -45,30 +47,55 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     rows = np.sort(order[:wanted])
     # Noise is drawn shard by shard, so the shards must not follow the model's batch size.
     size = _CASES_IN_A_SHARD[subject.kind]
-    parts = context.map(partial(_trial, context, changes), batches(rows, size), "Changing cases")
+    screen = _screen(context, changes, order) if len(rows) >= _CASES_WORTH_A_SCREEN else None
+    trial = partial(_trial, context, changes, screen)
+    parts = context.map(trial, batches(rows, size), "Changing cases")
     decisions = dict(zip([c.name for c in changes], np.concatenate(parts, axis=1), strict=True))
     controls = order[:_CONTROLS]
     again = _predictions(subject, _seen(subject, controls))
     error = np.abs(again - context.outputs(test).predictions[controls]).max()
     error /= subject.regression.spread if subject.is_regression else 1
-    return Trials(rows, decisions, len(controls), float(error))
+    return Trials(rows, decisions, len(controls), float(error), screen)
 
 
-def _trial(context: Context[Any], changes: list[Change], rows: Indices) -> NDArray[Any]:
-    subject, decisions = context.subject, []
-    batch = _seen(subject, rows)
-    for change in changes:
-        changed = change.apply(batch, context.rng(f"{change.name}/{rows[0]}"))
-        size = subject.model.batch_size
-        predictions = np.concatenate(
-            [_predictions(subject, changed[at : at + size]) for at in range(0, len(rows), size)]
-        )
-        answered = np.isfinite(predictions).all(axis=1)
-        if subject.is_regression:
-            decisions.append(np.where(answered, predictions[:, 0], np.nan))
-        else:
-            decisions.append(np.where(answered, subject.task.decide(predictions), -1))
-    return np.array(decisions)
+def _screen(context: Context[Any], changes: list[Change], order: Indices) -> "Screen | None":
+    subject, usual = context.subject, context.outputs(context.test).logits
+    network = subject.model.network if subject.kind == "image" else None
+    if network is None or usual is None or not context.settings.bfloat16:
+        return None
+    from auditkit.plugin import gains_by_bfloat16
+    from auditkit_robustness.networks import operations, try_screen
+
+    if not gains_by_bfloat16(network, operations(network)):
+        return None
+    changed = _changed(context, changes, order[:_CASES_TO_TRY_A_SCREEN])
+    return try_screen(network, subject.task, list(chain(*changed)), usual)
+
+
+def _changed(context: Context[Any], changes: list[Change], rows: Indices) -> list[Batch]:
+    batch = _seen(context.subject, rows)
+
+    def apply(change: Change) -> Batch:
+        return change.apply(batch, context.rng(f"{change.name}/{rows[0]}"))
+
+    is_image = context.subject.kind == "image"
+    return on_all_cores(apply, changes) if is_image else list(map(apply, changes))
+
+
+def _trial(
+    context: Context[Any], changes: list[Change], screen: "Screen | None", rows: Indices
+) -> NDArray[Any]:
+    subject, size = context.subject, context.subject.model.batch_size
+    changed = _changed(context, changes, rows)
+    if screen:
+        predictions = screen.probabilities(list(chain(*changed)))
+    else:
+        parts = (batch[at : at + size] for batch in changed for at in range(0, len(rows), size))
+        predictions = np.concatenate([_predictions(subject, part) for part in parts])
+    answered = np.isfinite(predictions).all(axis=1)
+    if subject.is_regression:
+        return np.where(answered, predictions[:, 0], np.nan).reshape(len(changes), -1)
+    return np.where(answered, subject.task.decide(predictions), -1).reshape(len(changes), -1)
 
 
 def _seen(subject: Subject, rows: Indices) -> Batch:
@@ -82,36 +109,23 @@ def _predictions(subject: Subject, batch: Batch) -> Floats:
     network = subject.model.network if subject.kind == "image" else None
     if network is None:
         return subject.model.predictions(batch)
-    import torch
+    from auditkit_robustness.networks import probabilities
 
-    with torch.no_grad():
-        encoded = network.laid_out(network.encode_view(batch))
-        return network.forward(encoded).double().softmax(1).cpu().numpy()
+    return probabilities(network, batch)
 
 
 def _affordable(subject: Subject, probe: Indices, changes: int) -> int:
     most, network = _MOST_CASES[subject.kind], subject.model.network
     if subject.kind == "table":
         return most
-    operations = _operations(network) if network else 0
+    operations = 0.0
+    if network:
+        from auditkit_robustness import networks
+
+        operations = networks.operations(network)
     if not operations:
         most = _CASES_OF_AN_OPAQUE_MODEL[subject.kind]
     if subject.kind == "image":
         (picture,) = _seen(subject, probe)
         operations += _OPERATIONS_TO_EDIT_A_PIXEL * picture.width * picture.height
     return int(np.clip(_OPERATIONS / (changes * operations or 1), _FEWEST_CASES, most))
-
-
-def _operations(network: "Network") -> float:
-    """Roughly, for one case. Slim networks spend their time moving values, not multiplying them."""
-    import torch
-
-    total = 0.0
-    for name, shape in network.layers.items():
-        layer, values = network.layer(name), math.prod(shape)
-        if next(layer.children(), None) is None:
-            total += _OPERATIONS_TO_MOVE_A_VALUE * values
-        if not isinstance(layer, torch.nn.Embedding):
-            weights = [w for w in layer.parameters(recurse=False) if w.ndim > 1]
-            total += sum(2 * values * weight[0].numel() for weight in weights)
-    return total

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 
 import auditkit
 from auditkit.plugin import ModelIdentity, Network
+from auditkit_robustness.networks import operations
 from auditkit_robustness.tables import _noisy, _quantity
-from auditkit_robustness.trials import _operations
 from subjects import audit_with, fit_pipeline, german_credit
 
 
@@ -136,7 +136,7 @@ def test_the_cost_of_a_network_is_near_a_count_by_hand():
     network = Network(module, lambda batch: batch, ModelIdentity(description="", digest=None))
     network.prepare(torch.zeros(2, 3, 16, 16))
     products = 12 * 12 * 256 * 3 * 25 + 8 * 8 * 256 * 256 * 25 + 256 * 2
-    assert _operations(network) == pytest.approx(2 * products, rel=0.05)
+    assert operations(network) == pytest.approx(2 * products, rel=0.05)
 
 
 def test_a_model_that_answers_at_random_fails_the_check():

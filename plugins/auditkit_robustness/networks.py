@@ -1,0 +1,108 @@
+"""Changed pictures through a network: in bfloat16 first, and again in float32 where it matters."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from scipy.special import softmax
+
+from auditkit import stats
+from auditkit.plugin import Floats, Network, Task, batches, in_bfloat16
+
+_OPERATIONS_TO_MOVE_A_VALUE = 100
+_MARGIN, _ALARM = 3, 2
+"""In multiples of the largest error in the trial."""
+_MOST_IN_DOUBT = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    network: Network
+    task: Task
+    tried: int
+    error: float
+    """The most by which bfloat16 moved the log-odds of one class against another in the trial."""
+
+    def probabilities(self, pictures: Sequence[Image]) -> Floats:
+        """Near enough to give the decisions of float32."""
+        logits = _rounded_logits(self.network, pictures)
+        if logits is None:
+            return probabilities(self.network, pictures)
+        if len(close := np.flatnonzero(self.in_doubt(logits))):
+            exact = _logits(self.network, [pictures[at] for at in close.tolist()])
+            if not _error(logits[close], exact) <= _ALARM * self.error:
+                return probabilities(self.network, pictures)
+            logits[close] = exact
+        return _softmax(logits)
+
+    def in_doubt(self, logits: Floats) -> stats.Flags:
+        """Whether it would change if its class lost the margin, or the positive class won it."""
+        decisions, rows = self.task.decide(_softmax(logits)), np.arange(len(logits))
+        lowered, raised = logits.copy(), logits.copy()
+        lowered[rows, decisions] -= _MARGIN * self.error
+        if self.task.positive is not None:
+            raised[:, self.task.positive] += _MARGIN * self.error
+        changes = [self.task.decide(_softmax(moved)) != decisions for moved in (lowered, raised)]
+        doubt: stats.Flags = changes[0] | changes[1]
+        return doubt
+
+
+def try_screen(
+    network: Network, task: Task, trial: Sequence[Image], usual: Floats
+) -> Screen | None:
+    """None if bfloat16 fails, or would leave too many of the `usual` logits in doubt to pay."""
+    if (rounded := _rounded_logits(network, trial)) is None:
+        return None
+    screen = Screen(network, task, len(trial), _error(rounded, _logits(network, trial)))
+    pays = np.isfinite(screen.error) and screen.in_doubt(usual).mean() <= _MOST_IN_DOUBT
+    return screen if pays else None
+
+
+def probabilities(network: Network, pictures: Sequence[Image]) -> Floats:
+    """For pictures from `Network.view`."""
+    return _softmax(_logits(network, pictures))
+
+
+def operations(network: Network) -> float:
+    """Roughly, for one case. Slim networks spend their time moving values, not multiplying them."""
+    total = 0.0
+    for name, shape in network.layers.items():
+        layer, values = network.layer(name), math.prod(shape)
+        if next(layer.children(), None) is None:
+            total += _OPERATIONS_TO_MOVE_A_VALUE * values
+        if not isinstance(layer, torch.nn.Embedding):
+            weights = [w for w in layer.parameters(recurse=False) if w.ndim > 1]
+            total += sum(2 * values * weight[0].numel() for weight in weights)
+    return total
+
+
+def _logits(network: Network, pictures: Sequence[Image], rounds: bool = False) -> Floats:
+    parts = []
+    for rows in batches(len(pictures), network.batch_size):
+        encoded = network.laid_out(network.encode_view([pictures[at] for at in rows]))
+        with torch.no_grad(), in_bfloat16(network) if rounds else nullcontext():
+            parts.append(network.forward(encoded).double().cpu().numpy())
+    return np.concatenate(parts)
+
+
+def _rounded_logits(network: Network, pictures: Sequence[Image]) -> Floats | None:
+    try:
+        logits = _logits(network, pictures, rounds=True)
+    except MemoryError:
+        raise
+    except Exception:  # float32 raises it again, if it is the network's own fault
+        return None
+    return logits if np.isfinite(logits).all() else None
+
+
+def _error(rounded: Floats, exact: Floats) -> float:
+    return float(np.ptp(rounded - exact, axis=1).max())
+
+
+def _softmax(logits: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):  # an infinite logit gives no answer, which is a flip
+        return np.asarray(softmax(logits, axis=1))
