@@ -195,7 +195,8 @@ def _procedure(settings: TcavSettings, study: Study) -> dict[str, str]:
         "Score": "The share of a class's cases in which its logit, less the mean of the other "
         "logits, rises along the concept vector",
         "Effect": "The mean change in a class's probability, in cases of other classes, when the "
-        "layer moves along the concept vector by the gap between the two sets of examples",
+        "layer moves along the concept vector by the gap between the two sets of examples. A "
+        "case that already meets a concept's condition is set against itself without the concept",
         "Significance": f"{settings.permutations:,} shuffles of the examples' labels; two-sided, "
         "on the mean cosine and inner product between unit gradients and concept vector; "
         "corrected over layers and classes by the largest statistic, "

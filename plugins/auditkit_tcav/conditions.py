@@ -12,7 +12,9 @@ from auditkit_tcav.settings import Cell, Condition
 Mask = NDArray[np.bool_]
 
 
-def part_rows(table: pd.DataFrame, conditions: Sequence[Condition], key: str) -> tuple[Mask, Mask]:
+def part_rows(
+    table: pd.DataFrame, conditions: Sequence[Condition], key: str, must_occur: bool = True
+) -> tuple[Mask, Mask]:
     """The rows that meet every condition, and those that break one. A missing cell does neither."""
     meets, breaks = np.ones(len(table), bool), np.zeros(len(table), bool)
     for condition in conditions:
@@ -20,19 +22,19 @@ def part_rows(table: pd.DataFrame, conditions: Sequence[Condition], key: str) ->
             hint = suggestion(condition.column, map(str, table.columns))
             raise InputError(f"{key}: the data has no column {condition.column!r}; {hint}")
         column = table[condition.column]
-        holds = _holds(column, condition, key)
+        holds = _holds(column, condition, key, must_occur)
         meets &= holds
         breaks |= ~holds & column.notna().to_numpy()
     return meets, breaks
 
 
-def _holds(column: pd.Series, condition: Condition, key: str) -> Mask:
+def _holds(column: pd.Series, condition: Condition, key: str, must_occur: bool) -> Mask:
     wanted = condition.one_of or ([] if condition.equals is None else [condition.equals])
     if wanted:
         codes, values = pd.factorize(column)
         spellings = [_spelling(value) for value in values]
         for value in wanted:
-            if _spelling(value) not in spellings:
+            if must_occur and _spelling(value) not in spellings:
                 hint = suggestion(str(value), map(str, values))
                 raise InputError(f"{key}: no row has {value!r} in {condition.column!r}; {hint}")
         accepted = set(map(_spelling, wanted))

@@ -1,5 +1,6 @@
 """Concepts that nobody named: found in some pictures, then confirmed and measured in others."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ _PICTURES = 160
 _CLASSES = 20
 _PATCHES = 12_000
 _SHOWN = 6
+_BYTES_HELD = 1 << 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,19 +69,41 @@ def patch_layer(context: TcavContext) -> "PatchLayer":
     return open_patch_layer(context)
 
 
+def announce(context: TcavContext) -> None:
+    """Ask the audit's shared passes for the layer, so that no picture need run a second time."""
+    with suppress(NotApplicable):
+        layer = context.shared(patch_layer)
+        source, searched, measured = _split(context, _largest_classes(context))
+        if _fits(layer, searched, measured):
+            both = np.concatenate([measured, searched])
+            context.await_activations(source, layer.name, searched)
+            context.await_activations(
+                context.test, layer.name, both if source is context.test else measured
+            )
+
+
 def discover(context: TcavContext) -> Discovery:
-    layer, test = context.shared(patch_layer), context.test
-    counts = np.bincount(test.labels)
-    classes = sorted(sorted(choose_classes(context), key=lambda at: -counts[at])[:_CLASSES])
+    layer, test, classes = context.shared(patch_layer), context.test, _largest_classes(context)
     source, searched, measured = _split(context, classes)
     size, count = layer.network.batch_size, context.settings.patterns
+    is_held, logits = _fits(layer, searched, measured), context.outputs(test).logits
 
     seed, task = int(context.rng("patches").integers(1 << 31)), context.subject.task
-    read = partial(_read, layer, source.inputs, _PATCHES // len(searched), seed)
-    patches = np.concatenate(context.map(read, batches(searched, size), "Searching for patterns"))
+    most = _PATCHES // len(searched)
+    if is_held:
+        grids = layer.patches_in(context.activations(source, layer.name, searched))
+        patches = _some(grids, searched, most, seed)
+    else:
+        read = partial(_read, layer, source.inputs, most, seed)
+        shards = batches(searched, size)
+        patches = np.concatenate(context.map(read, shards, "Searching for patterns"))
     factors = factorise(patches, count, context.rng("patterns"))
-    sight = partial(_sight, layer, factors, test, task, _PATCHES // len(measured), seed)
-    seen = context.map(sight, batches(measured, size), "Measuring the patterns")
+    held = context.activations(test, layer.name, measured) if is_held else None
+    sight = partial(_sight, layer, factors, test, logits, task, _PATCHES // len(measured), seed)
+    parts = [
+        (measured[at], None if held is None else held[at]) for at in batches(len(measured), size)
+    ]
+    seen = context.map(sight, parts, "Measuring the patterns")
 
     fresh = np.concatenate([part.patches for part in seen])
     again = factorise(fresh, count, context.rng("patterns again"))
@@ -106,6 +130,15 @@ def discover(context: TcavContext) -> Discovery:
     patterns.sort(key=lambda pattern: -pattern.support[pattern.favours].value)
     kept = stats.share(np.concatenate([part.kept for part in seen]), people)
     return Discovery(layer, factors, patterns, kept, classes, len(searched), len(measured))
+
+
+def _largest_classes(context: TcavContext) -> list[int]:
+    counts = np.bincount(context.test.labels)
+    return sorted(sorted(choose_classes(context), key=lambda at: -counts[at])[:_CLASSES])
+
+
+def _fits(layer: "PatchLayer", searched: Indices, measured: Indices) -> bool:
+    return layer.case_bytes * (len(searched) + len(measured)) <= _BYTES_HELD
 
 
 def _split(context: TcavContext, classes: list[int]) -> tuple[Dataset, Indices, Indices]:
@@ -145,12 +178,16 @@ def _sight(
     layer: "PatchLayer",
     factors: Factors,
     test: Dataset,
+    logits: Floats | None,
     task: Task,
     most: int,
     seed: int,
-    rows: Indices,
+    shard: tuple[Indices, Floats | None],
 ) -> _Sighted:
-    reaction = layer.react(factors, test.inputs.take(rows))
+    (rows, activations), reaction = shard, None
+    if activations is not None and logits is not None:
+        reaction = layer.react_to(factors, activations, logits[rows])
+    reaction = reaction or layer.react(factors, test.inputs.take(rows))
     classes, own = np.unique(test.labels[rows], return_inverse=True)
     support = [
         change(without, reaction.logits, classes.tolist())[np.arange(len(rows)), 1, own]

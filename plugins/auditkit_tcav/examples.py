@@ -18,7 +18,7 @@ from auditkit.plugin import (
     batches,
     combined_digest,
 )
-from auditkit_tcav.conditions import part_rows
+from auditkit_tcav.conditions import Mask, part_rows
 from auditkit_tcav.settings import LEAST_EXAMPLES, Condition, TcavContext
 
 _THUMBNAIL = (32, 32)
@@ -157,6 +157,17 @@ def _from_conditions(context: TcavContext) -> Pool:
         for name, (inside, outside) in ranks.items()
     }
     return Pool([Part(data.inputs, order[used], data)], contrasts, digests)
+
+
+def cases_with(context: TcavContext, concept: str) -> Mask:
+    """Those known to have the concept already. Only a condition can tell."""
+    definition, table = context.settings.concepts[concept], context.test.table
+    if isinstance(definition, str):
+        return np.zeros(len(table), bool)
+    conditions = [definition] if isinstance(definition, Condition) else definition
+    if any(condition.column not in table for condition in conditions):
+        return np.zeros(len(table), bool)
+    return part_rows(table, conditions, f"methods.tcav.concepts.{concept}", must_occur=False)[0]
 
 
 def fingerprints(part: Part, batch: Batch) -> list[Fingerprint | None]:

@@ -74,6 +74,6 @@ def _named_pushes(
         vector = study.vectors[conclusion.concept][layer]
         # Back to the level of the examples without the concept; a case below it has none to lose.
         presence = max(float(trace.activations(layer)[0] @ vector.direction) - vector.baseline, 0)
-        without = trace.moved(layer, -presence * vector.direction)
+        without = trace.moved(layer, vector.direction, np.array([-presence]))
         pushes[conclusion.concept] = float((trace.logits - without)[0] @ sides) if presence else 0.0
     return pushes

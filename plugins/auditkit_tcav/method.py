@@ -4,7 +4,7 @@ import json
 
 from auditkit.plugin import Explanation, Method, NotApplicable, Result, Subject
 from auditkit_tcav.concept_report import report_concepts
-from auditkit_tcav.discovery import discover, patch_layer
+from auditkit_tcav.discovery import announce, discover, patch_layer
 from auditkit_tcav.discovery_report import report_discovery
 from auditkit_tcav.examples import gather_pool
 from auditkit_tcav.explaining import explain_case
@@ -74,6 +74,8 @@ class Tcav(Method[TcavSettings]):
         if settings.discovery_layer:
             context.shared(patch_layer)
         choose_classes(context)
+        if _discovers(context):
+            announce(context)
 
     def unexamined(self, context: TcavContext) -> list[str]:
         if not context.settings.concepts:

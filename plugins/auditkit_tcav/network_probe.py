@@ -34,13 +34,16 @@ class NetworkProbe(Probe):
         encoded = self._network.encode(batch)
         recording = Recording(self._network, encoded, self._shortcuts, classes is not None)
 
-        def moved(layer: str, shift: Floats) -> Floats:
+        def moved(layer: str, shift: Floats, times: Floats) -> Floats:
             output = recording.activations[layer].detach()
             shape = [1, *output.shape[1:]]
             if layer in self._token_axes:
                 shape[self._token_axes[layer]] = 1
             change = torch.from_numpy(shift).to(output).view(shape)
-            return to_numpy(recording.resume(layer, output + change)).astype(np.float64)
+            each = torch.from_numpy(times).to(output).view(-1, *[1] * (output.ndim - 1))
+            return to_numpy(recording.resume(layer, output.addcmul(each, change))).astype(
+                np.float64
+            )
 
         for layer in self.layers:
             self._check_size(layer, recording.activations[layer])

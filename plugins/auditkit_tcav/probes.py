@@ -28,8 +28,8 @@ class Trace:
     logits: Floats
     activations: Callable[[str], Floats]
     gradients: dict[str, Floats]
-    moved: Callable[[str, Floats], Floats]
-    """The logits after adding one shift to a layer in every case."""
+    moved: Callable[[str, Floats, Floats], Floats]
+    """The logits after adding one shift to a layer, times a number for each case."""
 
 
 class Probe(ABC):
@@ -98,5 +98,5 @@ class HeadProbe(Probe):
             logits,
             lambda _: (seen.toarray() if sparse.issparse(seen) else seen) / self._scale,
             gradients,
-            lambda _, shift: logits + self._weight @ shift,
+            lambda _, shift, times: logits + np.outer(times, self._weight @ shift),
         )

@@ -9,7 +9,7 @@ from scipy import special
 
 from auditkit import wording
 from auditkit.plugin import Floats, Indices, InputError, Inputs, NotApplicable, batches, suggestion
-from auditkit_tcav.examples import Part
+from auditkit_tcav.examples import Part, cases_with
 from auditkit_tcav.probes import Probe
 from auditkit_tcav.settings import LEAST_CASES, TcavContext
 from auditkit_tcav.store import Store, in_waves
@@ -31,7 +31,17 @@ class Responses:
     agreement: dict[str, Floats]
     """For each tested class, the length of its mean unit gradient: 1 where all are the same."""
     changes: dict[Key, Floats]
-    """``[cases, 2, tested classes]``: what adding a concept does to probability and log-odds."""
+    """``[cases, 2, tested classes]``: what having a concept does to probability and log-odds."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Shard:
+    inputs: Inputs
+    rows: Indices
+    labels: Indices | None
+    """Set where gradients are wanted."""
+    signs: Mapping[str, Floats]
+    """For each concept: 1 where a case is to gain it, and −1 where it is to lose it."""
 
 
 def choose_classes(context: TcavContext) -> list[int]:
@@ -96,13 +106,22 @@ def respond(
     if test.people is not None:
         people = test.people[np.concatenate([rows, others])]
     size = probe.batch_size
-    shards: list[tuple[Inputs, Indices, Indices | None]] = [
-        *((test.inputs, part, test.labels[part]) for part in batches(rows, size)),
-        *((test.inputs, part, None) for part in batches(others, size)),
+    # A case that has the concept loses it. A second dose overstates the effect on a rare class.
+    signs = {name: 1.0 - 2 * cases_with(context, name) for name in {name for name, _ in shifts}}
+
+    def shard(part: Indices, own: Indices | None) -> _Shard:
+        return _Shard(test.inputs, part, own, {name: sign[part] for name, sign in signs.items()})
+
+    shards = [
+        *(shard(part, test.labels[part]) for part in batches(rows, size)),
+        *(shard(part, None) for part in batches(others, size)),
     ]
     if len(classes) == 1 and len(others) < LEAST_CASES:
         extra = stand_ins.rows[:most]
-        shards += [(stand_ins.inputs, part, None) for part in batches(extra, size)]
+        shards += [
+            _Shard(stand_ins.inputs, part, None, dict.fromkeys(signs, np.ones(len(part))))
+            for part in batches(extra, size)
+        ]
         labels = np.concatenate([labels, np.full(len(extra), -1)])
         if people is not None:
             people = np.concatenate([people, people.max() + 1 + np.arange(len(extra))])
@@ -135,18 +154,18 @@ def _trace(
     probe: Probe,
     shifts: Mapping[Key, Floats],
     classes: Sequence[int],
-    shard: tuple[Inputs, Indices, Indices | None],
+    shard: _Shard,
 ) -> tuple[dict[str, Floats], dict[Key, Floats]]:
-    inputs, rows, labels = shard
-    trace = probe.trace(inputs.take(rows), labels)
+    trace = probe.trace(shard.inputs.take(shard.rows), shard.labels)
     units = {}
     for layer, gradients in trace.gradients.items():
         lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
         units[layer] = (gradients / np.where(lengths, lengths, 1)).astype(np.float32, copy=False)
-    moved = {
-        key: change(trace.logits, trace.moved(key[1], shift), classes)
-        for key, shift in shifts.items()
-    }
+    moved: dict[Key, Floats] = {}
+    for (concept, layer), shift in shifts.items():
+        signs = shard.signs[concept]
+        after = trace.moved(layer, shift, signs)
+        moved[concept, layer] = signs[:, None, None] * change(trace.logits, after, classes)
     return units, moved
 
 

@@ -1,14 +1,14 @@
 """Run a network once, and then again from one layer on, with that layer's output changed."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from auditkit.plugin import Encoded, Network
+from auditkit.plugin import Encoded, Network, finished_by, standing_in
 
 Shortcuts = Mapping[str, Sequence[str]]
 """For each layer, the modules whose recorded output can stand in for running them again."""
@@ -51,7 +51,7 @@ class Recording:
         with torch.no_grad(), ExitStack() as edits:
             for name in self._shortcuts[layer]:
                 replay = partial(self._replay, name)
-                edits.enter_context(_standing_in(self._network.layer(name), replay))
+                edits.enter_context(standing_in(self._network.layer(name), replay))
             edits.enter_context(self._network.intercept(layer, lambda _: output))
             return self._network.forward(_fresh(self._network, self._encoded))
 
@@ -70,11 +70,7 @@ class Recording:
 
 def find_shortcuts(network: Network, layers: Sequence[str], sample: Encoded) -> Shortcuts:
     """All that has finished by a layer can be skipped, unless it also acts by a side effect."""
-    order = list(network.layers)
-    shortcuts: dict[str, Sequence[str]] = {}
-    for layer in layers:
-        done = order[: order.index(layer) + 1]
-        shortcuts[layer] = [n for n in done if not any(n.startswith(f"{up}.") for up in done)]
+    shortcuts: dict[str, Sequence[str]] = {name: finished_by(network, name) for name in layers}
     recording = Recording(network, sample, shortcuts)
     for layer in layers:
         try:
@@ -84,18 +80,6 @@ def find_shortcuts(network: Network, layers: Sequence[str], sample: Encoded) -> 
         if again is None or not torch.allclose(again, recording.logits, rtol=1e-4, atol=1e-5):
             shortcuts[layer] = []
     return shortcuts
-
-
-@contextmanager
-def _standing_in(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    own = vars(module).get("forward")
-    module.forward = forward
-    try:
-        yield
-    finally:
-        del module.forward
-        if own is not None:
-            module.forward = own
 
 
 def _each(output: Any, kind: type, change: Callable[[Any], Any]) -> Any:

@@ -73,6 +73,9 @@ def test_a_forbidden_concept_that_multiplies_a_rare_risk_fails(sex, log_odds, ve
         "tcav", model, table[:2000], table[2000:], settings=settings, policy={"min_methods": 1}
     )
     assert result.verdict == verdict
+    real = (risks[0] - risks[1]) * (1 if sex == "female" else -1)
+    measured = values(result.evidence["tcav"])[f"effect.{sex}.fraud.embedding"]
+    assert measured == pytest.approx(real, rel=0.1)
 
 
 def test_a_loan_s_duration_is_relied_on(data_folder):
