@@ -112,6 +112,7 @@ def test_revise_list_and_erase_from_the_command_line(project):
     assert project.ruled() == {"train:12": "good"}
     assert b"second thoughts" not in project.library.read_bytes()
     assert stat.S_IMODE(project.library.stat().st_mode) == 0o600
+    assert f"{project.library.name}*" in project.library.with_name(".gitignore").read_text()
     with pytest.raises(InputError, match="has no entry 2"):
         library.erase(project.library, 2)
 
