@@ -24,6 +24,7 @@ _SAMPLES_A_COLUMN = 30
 _RUNS_IN_A_SUMMARY = 100_000
 _LEAST_CASES = 30
 _BACKGROUND = 2_000
+_MOST_COLUMNS_WITH_REPEATS = 16
 _LEAST_BANDS, _MOST_BANDS, _USUAL_TERMS = 3, 8, 128
 
 
@@ -38,6 +39,7 @@ class RowSolver:
         self.background = Side(background)
         # The surrogate's term for each background cell, and the terms of each column.
         self.bands, self.owners = _terms(background, subject.model.columns or {})
+        self.marks = _marks(background) if self.width <= _MOST_COLUMNS_WITH_REPEATS else None
         self.procedure = {
             "solver": self.fitter.description,
             "background": f"{len(background):,} of {len(data):,} {data.split} cases",
@@ -92,7 +94,6 @@ class RowSolver:
         width = self.owners.shape[1]
         keep = neighbours(len(pool.columns), count, rng)
         donors = rng.integers(len(pool.background), size=count)
-        scores = pool.scores(scorer, np.full(count, case), pool.background[donors], keep)
 
         # A cell that equals the case's own is no change, and falls to the constant term.
         cases = pool.sides[0]
@@ -100,13 +101,30 @@ class RowSolver:
         moves = self.bands * self.background.unlike(own)
         moved = moves.take(donors, axis=0)
         moved *= ~keep
+        fresh, places = self._distinct(donors, moved != 0)
+        others = pool.background[donors[fresh]]
+        scores = pool.scores(scorer, np.full(len(fresh), case), others, keep[fresh])
         cells = np.flatnonzero(moved != 0)
         terms = np.zeros((count, width), dtype=np.float32)
         terms.ravel()[cells // keep.shape[1] * width + moved.ravel()[cells]] = 1
         terms[:, 0] = 1
         # A column's effect is what the score loses, on average, when a donor's value replaces it.
         chances = np.bincount(moves.ravel(), minlength=width) / len(moves)
-        return fit_surrogate(terms, gaps(scores, contrast), -chances * self.owners)
+        return fit_surrogate(terms, gaps(scores, contrast)[places], -chances * self.owners)
+
+    def _distinct(self, donors: Indices, changed: Masks) -> tuple[Indices, Indices]:
+        """The neighbours to score, and the place of each among them. Narrow tables repeat many."""
+        if self.marks is None:
+            return np.arange(len(donors)), np.arange(len(donors))
+        sums = np.einsum("nc,nc->n", self.marks.take(donors, axis=0), changed)
+        return np.unique(sums, return_index=True, return_inverse=True)[1:]
+
+
+def _marks(background: pd.DataFrame) -> Indices:
+    """A random 64-bit number for each value of each column, so that a sum tells rows apart."""
+    marks = np.random.default_rng(0).integers(1 << 64, size=background.shape, dtype=np.uint64)
+    codes = [pd.factorize(cells, use_na_sentinel=False)[0] for _, cells in background.items()]
+    return np.take_along_axis(marks, np.column_stack(codes), axis=0)
 
 
 def _terms(background: pd.DataFrame, expected: Mapping[str, Column]) -> tuple[Indices, Masks]:
