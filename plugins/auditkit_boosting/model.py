@@ -37,6 +37,11 @@ class BoostedModel(Model):
     default_column = Column(numeric=True)
 
     def __init__(self, ensemble: Ensemble, spec: ModelSpec) -> None:
+        for key in ("preprocess", "encode", "outputs"):
+            if getattr(spec, key) is not None:
+                raise InputError(
+                    f"remove [model] {key}: it does not apply to {ensemble.library} models"
+                )
         self.ensemble, self.input_width = ensemble, ensemble.width
         self.classes, self.assumptions = ensemble.classes, ensemble.assumptions
         self.task = ensemble.task

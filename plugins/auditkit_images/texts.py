@@ -12,7 +12,8 @@ class LinesLoader(DataLoader):
     reads = "one text a line in .txt files (with [data] text)"
 
     def load(self, path: Path, spec: DataSpec, split: str) -> Source | None:
-        if spec.text is None or not path.is_file() or path.suffix.lower() != ".txt":
+        is_list = spec.text is not None and spec.target is None  # with labels, it is a table
+        if not is_list or not path.is_file() or path.suffix.lower() != ".txt":
             return None
         try:
             content = path.read_text(encoding=spec.encoding_of(split))

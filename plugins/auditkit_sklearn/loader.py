@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from auditkit.plugin import Config, Loaded, Model, ModelIdentity, ModelLoader
+from auditkit.plugin import Config, InputError, Loaded, Model, ModelIdentity, ModelLoader
 
 
 class SklearnLoader(ModelLoader):
@@ -21,6 +21,9 @@ class SklearnLoader(ModelLoader):
         base = sys.modules.get("sklearn.base")
         if base is None or not isinstance(model, base.BaseEstimator):
             return None
+        for key in ("preprocess", "encode", "outputs"):
+            if getattr(config.model, key) is not None:
+                raise InputError(f"remove [model] {key}: it does not apply to scikit-learn models")
         import sklearn
 
         from auditkit_sklearn.digests import state_digest

@@ -6,6 +6,8 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -79,6 +81,12 @@ def test_text_forms(tmp_path, form):
 def test_file_names(tmp_path, name):
     TABLE.to_csv(tmp_path / name, index=False)
     assert_clean(read(tmp_path / name))
+
+
+def test_a_txt_table_with_a_column_of_texts_is_still_a_table(tmp_path):
+    TABLE.to_csv(tmp_path / "t.txt", index=False, sep="\t")
+    model = make_pipeline(CountVectorizer(), LogisticRegression()).fit(TABLE.city, TABLE.y)
+    assert list(read(tmp_path / "t.txt", model, text="city").test.inputs.texts) == list(TABLE.city)
 
 
 def test_parquet_with_categories_and_an_index(tmp_path):

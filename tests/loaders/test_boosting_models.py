@@ -13,6 +13,7 @@ from loaders_kit import NUMBERS, TEXT, applicants, assert_adds_up, assert_predic
 from scipy import sparse
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -298,6 +299,14 @@ def test_searched_and_thresholded(make, tmp_path):
     decisions = subject.task.decide(subject.model.probabilities(batch_of(subject)))
     np.testing.assert_array_equal(decisions, model.predict(NEW))
     assert_adds_up(subject)
+
+
+@pytest.mark.parametrize("make", [xgboost, lightgbm, HistGradientBoostingClassifier])
+def test_keys_for_networks_are_refused(make):
+    model = make().fit(X[NUMBERS], Y)
+    for key, value in {"preprocess": {}, "encode": "a.py:b", "outputs": "logits"}.items():
+        with pytest.raises(InputError, match=rf"remove \[model\] {key}: it does not apply"):
+            load(model, NEW, NEW_Y, **{key: value})
 
 
 def test_class_names_are_given_or_stated_as_assumed():
