@@ -71,6 +71,8 @@ class ModelSpec(Record):
     outputs: Literal["logits", "probabilities"] | None = None
     columns: list[str] | None = None
     preprocess: Preprocess | None = None
+    preprocess_is_a_guess: bool = False
+    """Written by `init`, so that page one says "assumed" until a person has checked it."""
     classes: list[Label] | dict[str, Annotated[int, Field(ge=0)]] | None = None
     positive: Label | None = None
     threshold: float | None = Field(default=None, gt=0, lt=1)

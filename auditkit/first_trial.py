@@ -16,7 +16,8 @@ from auditkit.subject.model import Model
 from auditkit.subject.subject import Subject
 
 _GUESSED_PREPROCESSING = (
-    "[model.preprocess] is a guess. Make it what the model got in training, mean and std above all."
+    "[model.preprocess] is a guess. Make it what the model got in training, mean and std above "
+    "all, and then remove preprocess_is_a_guess."
 )
 
 
@@ -42,13 +43,15 @@ def try_out(content: dict[str, Any], registry: Registry, folder: Path) -> Trial:
     is_own_network = test.images is not None and model.network and "factory" in keys
     if is_own_network and "encode" not in keys:
         given = keys.get("preprocess", {})
-        guesses += [] if "mean" in given else [_GUESSED_PREPROCESSING]
         for channels in (3, 1, 3):  # if neither fits, the fault to report is that of RGB
             keys["preprocess"] = {"channels": channels} | given
             model = Loaders(registry, parse(Config, content), folder).model()
             subject, fault = _fit(content, model, sources)
             if subject is not None:
                 break
+        if "mean" not in given:
+            keys["preprocess_is_a_guess"] = True
+            guesses.append(_GUESSED_PREPROCESSING)
     else:
         subject, fault = _fit(content, model, sources)
     if model.network and model.network.preprocess:

@@ -38,6 +38,10 @@ from auditkit.subject.task import Regression, Task
 
 _PROBE_CASES = 5
 _PIXELS_IN_A_BATCH = 1 << 25
+_GUESSED_PREPROCESSING = (
+    "The preprocessing of pictures is assumed: the audit file marks it as a guess, not yet checked "
+    "against what the model got in training."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +96,8 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
     if pixels := [source.images.most_pixels for source in splits if source.images is not None]:
         model.batch_size = min(model.batch_size, max(_PIXELS_IN_A_BATCH // max(pixels), 2))
     assumptions += dict.fromkeys(remark for source in splits for remark in source.assumptions)
+    if config.model.preprocess_is_a_guess:
+        assumptions.append(_GUESSED_PREPROCESSING)
     if config.run.batch_size:
         model.batch_size = config.run.batch_size
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import auditkit
+from auditkit.plugin import open_loaders
 from auditkit.testing import specimens
 from pictures import noise, save
 from projects import cli
@@ -80,3 +81,6 @@ def test_preprocessing_is_written_as_a_guess_even_if_it_does_not_fit(side, code,
     written = tomllib.loads(Path("audit.toml").read_text())["model"]["preprocess"]
     assert (written["channels"], written["mean"], written["std"]) == (channels, [0], [2])
     assert ('# classes = ["a", "b"]' in Path("audit.toml").read_text()) == (code == 0)
+    if code == 0:
+        (assumption, *_) = open_loaders("audit.toml").subject().assumptions
+        assert assumption.startswith("The preprocessing of pictures is assumed")
