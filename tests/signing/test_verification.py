@@ -27,6 +27,7 @@ from signing_kit import (
 from auditkit.errors import InputError
 from auditkit.evidence.listing import list_files
 from auditkit.signing import sign_as_author, verify
+from auditkit.signing.signed_pdf import NotIntact, read_signed_pdf
 
 
 def test_an_untouched_dossier_passes(dossier, trust):
@@ -271,3 +272,8 @@ def test_step_7_fails_for_a_model_that_was_audited_in_memory(tmp_path, trust, pe
     dossier = make_dossier(tmp_path / "out", people["author"].key, model=in_memory)
     (problem,) = verify(dossier, trust, tmp_path).problems
     assert "records no model file" in problem
+
+
+def test_a_stream_that_expands_past_the_limit_is_refused():
+    with pytest.raises(NotIntact, match=r"embedded manifest is damaged.*limit"):
+        read_signed_pdf(unsigned_pdf(b" " * (257 << 20)))
