@@ -49,6 +49,14 @@ class AttributionMethod(Method[AttributionSettings]):
     def validate(self, context: AttributionContext) -> None:
         validate_forbidden(context.subject, context.settings.forbidden, self.name)
 
+    def possible_metrics(self, context: AttributionContext) -> list[str]:
+        parts = input_columns(context.subject) if context.subject.kind == "table" else ["*"]
+        return [
+            *(name for name in self.metrics if "*" not in name),
+            *(f"importance.{part}" for part in parts),
+            *(f"forbidden.{name}" for name in context.settings.forbidden),
+        ]
+
     def unexamined(self, context: AttributionContext) -> list[str]:
         return [] if context.settings.forbidden else ["forbidden_feature"]
 

@@ -61,6 +61,8 @@ class Method(ABC, Generic[SettingsType]):
     settings: ClassVar[type[Settings]] = Settings
     metrics: ClassVar[Collection[str]] = ()
     """The names of its metrics, which may hold ``*``. Rules are checked against them up front."""
+    shares: ClassVar[Collection[str]] = ()
+    """Those that cannot exceed 1. A rule that is written in percent for one is refused."""
     findings: ClassVar[Collection[str]] = ()
     """The codes that it can raise, without its own name. Rules and waivers are checked likewise."""
     uses_train: ClassVar[bool] = True
@@ -77,6 +79,10 @@ class Method(ABC, Generic[SettingsType]):
     def hint(self, subject: Subject) -> str | None:
         """A few lines of TOML for ``auditkit init`` to write, commented out, for this subject."""
         return None
+
+    def possible_metrics(self, context: "Context[SettingsType]") -> Collection[str]:
+        """`metrics`, with each ``*`` spelt out as far as the subject and settings allow."""
+        return self.metrics
 
     def unexamined(self, context: "Context[SettingsType]") -> Collection[str]:
         """Those of `findings` that it cannot look for with this subject and these settings."""

@@ -12,6 +12,7 @@ from auditkit.engine.decisions import sides
 from auditkit.engine.method import AnyMethod, Result
 from auditkit.engine.needs import require_needs
 from auditkit.engine.plan import Step
+from auditkit.engine.rule_checks import check_possible
 from auditkit.engine.workbench import Workbench
 from auditkit.errors import InputError, NotApplicable
 from auditkit.evidence.annex import CaseDetails, Grounds
@@ -46,6 +47,8 @@ def validate(bench: Workbench, step: Step, context: Context[Any]) -> Outcome | N
     try:
         require_needs(step.method, context)
         step.method.validate(context)
+        possible = step.method.possible_metrics(context)
+        check_possible(bench.setup.config.rules, step.method.name, possible)
     except (Exception, SystemExit) as fault:
         return faulted(bench, step, fault)
     return None

@@ -1,11 +1,11 @@
 """Decide which methods run, and check their settings and the rules before any work."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
-from auditkit.config import Config, Rule, Waiver, parse
+from auditkit.config import Config, parse
 from auditkit.engine.method import AnyMethod, Settings
 from auditkit.engine.registry import Registry
+from auditkit.engine.rule_checks import check_entries
 from auditkit.errors import InputError, suggestion
 
 
@@ -44,20 +44,9 @@ def make_plan(config: Config, registry: Registry) -> Plan:
         )
         for name in candidates
     }
-    methods = [registry.methods[name] for name in candidates]
-    entries: list[Rule | Waiver] = [*config.rules, *config.waivers]
-    for entry in entries:
-        _check_name(entry, "metric", [f"{m.name}.{own}" for m in methods for own in m.metrics])
-        _check_name(entry, "finding", [f"{m.name}.{own}" for m in methods for own in m.findings])
+    check_entries(config, [registry.methods[name] for name in candidates])
     return Plan(
         [Step(registry.methods[n], settings[n], registry.providers[n].version) for n in chosen],
         required=list(dict.fromkeys(named)),
         skipped=[name for name in candidates if name not in chosen],
     )
-
-
-def _check_name(entry: Rule | Waiver, kind: str, known: list[str]) -> None:
-    name = getattr(entry, kind)
-    if name is not None and not any(fnmatchcase(name, pattern) for pattern in known):
-        owner = type(entry).__name__.lower()
-        raise InputError(f"a {owner} names the unknown {kind} {name!r}; {suggestion(name, known)}")

@@ -31,7 +31,7 @@ def judge_rule(rule: Rule, evidence: Mapping[str, Evidence], waivers: Waivers) -
         outcome, explanation = _look_for(rule.finding, record, waivers)
     elif (metric := record.metrics.get(name)) is None:
         explanation = f"{subject} could not be measured on this data."
-        # A name that ends in a column or concept could not be checked before the run.
+        # The end of a name, such as a layer or a word, may be unknown before the run.
         if "." in name and (near := get_close_matches(name, record.metrics, n=1)):
             explanation += f" Did you mean '{method}.{near[0]}'?"
     else:

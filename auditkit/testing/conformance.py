@@ -5,7 +5,6 @@ import random
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,10 +14,12 @@ import torch
 
 from auditkit import publishing, signing
 from auditkit.digests import frame_digest
+from auditkit.engine.context import Context
 from auditkit.engine.hookspecs import hookimpl
 from auditkit.engine.method import AnyMethod
 from auditkit.engine.progress import Progress
 from auditkit.engine.registry import discover
+from auditkit.engine.rule_checks import matches
 from auditkit.engine.runner import Gathered, gather
 from auditkit.engine.workbench import Workbench, load, set_up
 from auditkit.evidence.records import Evidence
@@ -30,6 +31,7 @@ from auditkit.testing.specimens import Specimen, specimens
 
 _ODD_BATCH_SIZE = 37
 _BATCH_TOLERANCE = 1e-3
+_ROUNDING = 1e-6
 
 
 class ConformanceError(AssertionError):
@@ -65,7 +67,8 @@ def check_method(
         if evidence.status in ("ok", "unreliable"):
             applied.append(trial)
             arrays = gathered.arrays[method.name]
-            found += [("valid evidence", fault) for fault in _undeclared(method, evidence)]
+            undeclared = _undeclared(method, bench.context(bench.setup.plan.steps[0]), evidence)
+            found += [("valid evidence", fault) for fault in undeclared]
             found += [("privacy", fault) for fault in leaks(bench.subject, evidence, arrays)]
             found += _repeat_faults(trial, gathered)
         faults += [(check, trial.name, fault) for check, fault in dict.fromkeys(found)]
@@ -147,10 +150,12 @@ def _status_faults(
         yield "not_applicable", "it reports ok with no metric, finding or exhibit"
 
 
-def _undeclared(method: AnyMethod, evidence: Evidence) -> Iterator[str]:
-    for name in evidence.metrics:
-        if not any(fnmatchcase(name, pattern) for pattern in method.metrics):
+def _undeclared(method: AnyMethod, context: Context[Any], evidence: Evidence) -> Iterator[str]:
+    for name, metric in evidence.metrics.items():
+        if not (matches(name, method.metrics) and matches(name, method.possible_metrics(context))):
             yield f"the metric {name!r} is not in `metrics`, so no rule could name it"
+        if matches(name, method.shares) and abs(metric.value) > 1 + _ROUNDING:
+            yield f"the metric {name!r} is in `shares`, but is {metric.value:g}"
     for finding in evidence.findings:
         if finding.code.partition(".")[2] not in method.findings:
             yield f"the code {finding.code!r} is not in `findings`, so no waiver could name it"

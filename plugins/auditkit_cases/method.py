@@ -48,6 +48,7 @@ class Cases(Method[CaseSettings]):
         "revised_outcomes",
         *amounts.METRICS,
     )
+    shares = ("*agreement", "*_accuracy", "contradicted_share")
 
     def validate(self, context: Context[CaseSettings]) -> None:
         if "library" in context.settings.model_fields_set:

@@ -67,6 +67,7 @@ class Data(Method[DataSettings]):
         "strongest_input_auc",
         "largest_drift",
     )
+    shares = ("overlap", "accuracy_*", "person_overlap", "label_conflicts", "*_auc")
     findings = (
         *(code.removeprefix("data.") for code in _FAULTS),
         "slight_overlap",

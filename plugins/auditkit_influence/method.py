@@ -53,6 +53,7 @@ class Influence(Method[InfluenceSettings]):
         "decisions_shared",
         "support_shared",
     )
+    shares = ("*_share", "refit_correlation_*", "lds", "plain_loss_overlap")
 
     def hint(self, subject: Subject) -> str | None:
         if subject.train is None or subject.model.network is None or subject.is_regression:

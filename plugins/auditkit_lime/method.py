@@ -13,6 +13,7 @@ class Lime(AttributionMethod):
     question = "Near each decision, what does a simple imitation of the model lean on?"
     regression_question = "Near each case, what does a simple imitation of the model lean on?"
     metrics = ("fit", "stability", "importance.*", "forbidden.*")
+    shares = ("stability",)
     fitter = SurrogateFitter()
     limits = [
         "Each imitation holds only near its own case, and only as well as its local fit says."

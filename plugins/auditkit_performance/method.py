@@ -66,6 +66,15 @@ class Performance(Method[PerformanceSettings]):
     regression_question = "How far off are the model's predictions, and do they lean one way?"
     tasks = ("classification", "regression")
     metrics = (*LABELS, *amounts.LABELS)
+    shares = (
+        "accuracy",
+        "auc",
+        "calibration_error",
+        "sensitivity",
+        "specificity",
+        "*_value",
+        "reproduced",
+    )
     findings = (
         "no_skill",
         "not_reproduced",

@@ -32,6 +32,7 @@ class ProtoPNetAudit(Method[ProtoPNetSettings]):
         *("stability", "place_stability", "boxes_confirmed", "accuracy_change_without_weak"),
         *("box_effect", *FAULTS),
     )
+    shares = ("purity", "weak_support", "*stability", "boxes_confirmed", "accuracy_*")
     findings = ("weak_prototypes", "minor_faults", "unstable")
 
     def validate(self, context: Context[ProtoPNetSettings]) -> None:
@@ -67,6 +68,7 @@ class Alternative(Method[AlternativeSettings]):
     question = "How accurate would a model be that shows its work, built on the same backbone?"
     settings = AlternativeSettings
     metrics = ("accuracy", "accuracy_change", "agreement")
+    shares = ("accuracy*", "agreement")
     needs = ("images", "gradients", "train")
     on_request = True
 

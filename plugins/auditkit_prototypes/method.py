@@ -57,6 +57,7 @@ class Prototypes(Method[PrototypeSettings]):
         "error_near_prototypes",
         "error_gap",
     )
+    shares = ("*accuracy", "uncovered_share")
 
     def run(self, context: Context[PrototypeSettings]) -> Result:
         banding, unit = [], None

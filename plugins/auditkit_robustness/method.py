@@ -73,6 +73,7 @@ class Robustness(Method[RobustnessSettings]):
         "shift_rate.noise",
         "shift_rate.missing",
     )
+    shares = ("flip_rate*", "shift_rate*")
     findings = ("fragile",)
 
     def run(self, context: Context[RobustnessSettings]) -> Result:

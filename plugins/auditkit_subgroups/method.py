@@ -44,7 +44,11 @@ class Subgroups(Method[SubgroupSettings]):
     tasks = ("classification", "regression")
     settings = SubgroupSettings
     metrics = (*LABELS, *(f"{name}.*" for name in LABELS), "proxy_auc")
+    shares = ("*_rate_gap*", "selection_rate_ratio*", "proxy_auc")
     findings = ("gap", "proxy", "direct_input", "selection_differs")
+
+    def possible_metrics(self, context: Context[SubgroupSettings]) -> list[str]:
+        return [name.replace("*", group) for name in self.metrics for group in context.test.groups]
 
     def validate(self, context: Context[SubgroupSettings]) -> None:
         test = context.test

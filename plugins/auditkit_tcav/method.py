@@ -35,6 +35,7 @@ class Tcav(Method[TcavSettings]):
         "patterns",
         "pattern_decisions_kept",
     )
+    shares = ("accuracy.*", "*score.*", "effect.*", "leading_effect.*", "*p_value.*")
     findings = (
         "relies_on_concept",
         "forbidden_concept",
@@ -62,6 +63,10 @@ class Tcav(Method[TcavSettings]):
             if layers := default_layers(network):
                 lines.append(f"layers = {json.dumps(layers)}")
         return "\n".join(lines)
+
+    def possible_metrics(self, context: TcavContext) -> list[str]:
+        named = [f"{concept}{rest}" for concept in context.settings.concepts for rest in ("", ".*")]
+        return [name.replace("*", concept) for name in self.metrics for concept in named or ["*"]]
 
     def validate(self, context: TcavContext) -> None:
         settings = context.settings

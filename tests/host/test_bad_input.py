@@ -43,6 +43,21 @@ def refusal(project):
         ({"rules": [{"metric": "performance.auc"}]}, "needs min or max"),
         ({"rules": [{"metric": "performance.auc", "min": float("nan")}]}, "finite"),
         ({"rules": [{"finding": "performance.no_skil"}]}, "'performance.no_skill'"),
+        ({"rules": [{"metric": "performance.auc", "min": 70}]}, "write 70% as 0.7"),
+        ({"rules": [{"metric": "subgroups.error_rate_gap.sex", "max": 5}]}, "write 5% as 0.05"),
+        ({"rules": [{"metric": "data.overlap", "max": 1}]}, "write 1% as 0.01"),
+        (
+            {"run": {"only": ["shap"]}, "rules": [{"metric": "shap.importance.incom", "max": 2}]},
+            "did you mean 'shap.importance.income'",
+        ),
+        (
+            {
+                "run": {"only": ["subgroups"]},
+                "data": {"groups": ["region"]},
+                "rules": [{"metric": "subgroups.error_rate_gap.regio", "max": 0.1}],
+            },
+            "did you mean 'subgroups.error_rate_gap.region'",
+        ),
         ({"waivers": [WAIVER | {"finding": "performance.x"}]}, "unknown finding"),
         ({"waivers": [WAIVER | {"metric": "performance.auc", "owner": " "}]}, "waivers.owner"),
         ({"run": {"cases": ["test:120"]}}, "the last one is test:119"),

@@ -53,6 +53,7 @@ HUGE = Series(label="s", x=[0, 1], y=[-1.7e308, 1.7e308])
 BROKEN = [
     ("valid evidence", lambda context: result(float("nan"))),
     ("valid evidence", lambda context: result(metrics={"undeclared": Metric(value=1)})),
+    ("valid evidence", lambda context: result(metrics={"share": Metric(value=40)})),
     ("same seed", lambda context: result(next(CALLS))),
     ("batch size", lambda context: result(context.subject.model.batch_size)),
     ("untouched", changes_the_data),
@@ -76,8 +77,9 @@ BROKEN = [
 @pytest.mark.parametrize(("check", "run"), BROKEN)
 def test_each_check_catches_its_broken_plugin(check, run):
     subjects = {"network": specimens()["table network"]}
+    method = make_method("broken", run, metrics=["x", "share"], shares=["share"])
     with pytest.raises(ConformanceError) as caught:
-        check_method(make_method("broken", run, metrics=["x"]), subjects=subjects)
+        check_method(method, subjects=subjects)
     assert caught.value.checks == {check}
 
 
