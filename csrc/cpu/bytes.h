@@ -15,42 +15,74 @@ namespace auditkit::AUDITKIT_TARGET {
 constexpr Index kWidestBytes = 1 << 14;
 constexpr float kLargestByteNorm = 1e30f;
 
-// One point, rounded to whole multiples of `step` from −127 to 127. Norms are squared.
-struct Rounded {
-  float step, norm, residual;
-  std::int32_t sum;
-
-  // `point` is padded with zeros to whole vectors, and so are the bytes.
-  Rounded(const float* point, Index width, std::int8_t* bytes) {
-    Vector<float> largest = splat(1e-15f), norms{}, residuals{};
-    Integers<float> sums{};
-    for (Index at = 0; at < width; at += kLanes<float>)
-      largest = _mm512_range_ps(largest, load(point + at), 0b1011);  // The greater magnitude.
-    step = largest_lane(largest) * (1.0f / 127);
-    const float inverse = 1 / step;
-    for (Index at = 0; at < width; at += kLanes<float>) {
-      const Vector<float> values = load(point + at);
-      const __m512i whole = _mm512_maskz_cvtps_epi32(-1, values * inverse);
-      const Vector<float> levels = __builtin_convertvector((Integers<float>)whole, Vector<float>);
-      const Vector<float> lost = _mm512_fnmadd_ps(levels, splat(step), values);
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes + at),
-                       _mm512_maskz_cvtepi32_epi8(-1, whole));
-      sums += (Integers<float>)whole;
-      norms += levels * levels;
-      residuals += lost * lost;
-    }
-    sum = sum_lanes(sums);
-    norm = sum_lanes(norms) * step * step;
-    residual = sum_lanes(residuals);
+// Folds the lanes of each of the vectors into one lane, in the very order in which sum_lanes adds.
+template <int Count = kLanes<float>, class Fold>
+AUDITKIT_INLINE Vector<float> fold_each(const Vector<float>* vectors, Fold fold) {
+  if constexpr (Count == 1) {
+    return *vectors;
+  } else {
+    constexpr int run = kLanes<float> / Count;
+    const Integers<float> low = kLaneNumbers<float> / run * 2 * run + kLaneNumbers<float> % run;
+    const Vector<float> left = fold_each<Count / 2>(vectors, fold);
+    const Vector<float> right = fold_each<Count / 2>(vectors + Count / 2, fold);
+    return fold(_mm512_permutex2var_ps(left, (__m512i)low, right),
+                _mm512_permutex2var_ps(left, (__m512i)(low + run), right));
   }
+}
 
- private:
-  static float largest_lane(Vector<float> values) {
+AUDITKIT_INLINE Vector<float> sum_each(const Vector<float>* vectors) {
+  return fold_each(vectors, [](Vector<float> left, Vector<float> right) { return left + right; });
+}
+
+// A point to a lane, each rounded to whole multiples of its step from −127 to 127. Norms are
+// squared, and only prototypes need them.
+template <bool WithNorms>
+struct Rounded {
+  Vector<float> steps, norms, residuals, sums;
+
+  // The rows are padded with zeros to whole vectors, and so are their bytes. Spare lanes repeat the
+  // last row.
+  Rounded(const Rows<float>& rows, Index first, Index width, std::int8_t* bytes, Index stride) {
+    const float* points[kLanes<float>];
+    Vector<float> largest[kLanes<float>];
     AUDITKIT_UNROLL
-    for (int half = kLanes<float> / 2; half > 0; half /= 2)
-      values = greater<Vector<float>>(
-          values, _mm512_maskz_permutexvar_ps(-1, (__m512i)(kLaneNumbers<float> ^ half), values));
-    return values[0];
+    for (Index lane = 0; lane < kLanes<float>; ++lane) {
+      points[lane] = rows.values + std::min(first + lane, rows.count - 1) * rows.stride;
+      largest[lane] = splat(1e-15f);
+    }
+    for (Index at = 0; at < width; at += kLanes<float>) {
+      AUDITKIT_UNROLL
+      for (Index lane = 0; lane < kLanes<float>; ++lane)  // The greater magnitude.
+        largest[lane] = _mm512_range_ps(largest[lane], load(points[lane] + at), 0b1011);
+    }
+    const auto larger = [](Vector<float> left, Vector<float> right) {
+      return greater(left, right);
+    };
+    steps = fold_each(largest, larger) * (1.0f / 127);
+    const Vector<float> inverses = 1 / steps;
+
+    Vector<float> squares[kLanes<float>], losses[kLanes<float>], totals[kLanes<float>];
+    for (Index lane = 0; lane < kLanes<float>; ++lane, bytes += stride) {
+      const Vector<float> step = splat(steps[lane]), inverse = splat(inverses[lane]);
+      const float* point = points[lane];
+      Vector<float> square{}, loss{}, total{};  // Totals stay below 2^24, so they are exact.
+      for (Index at = 0; at < width; at += kLanes<float>) {
+        const Vector<float> values = load(point + at);
+        const __m512i whole = _mm512_maskz_cvtps_epi32(-1, values * inverse);
+        const Vector<float> levels = __builtin_convertvector((Integers<float>)whole, Vector<float>);
+        const Vector<float> lost = _mm512_fnmadd_ps(levels, step, values);
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes + at),
+                         _mm512_maskz_cvtepi32_epi8(-1, whole));
+        total += levels;
+        square += levels * levels;
+        loss += lost * lost;
+      }
+      totals[lane] = total, losses[lane] = loss;
+      if constexpr (WithNorms) squares[lane] = square;
+    }
+    sums = sum_each(totals);
+    residuals = sum_each(losses);
+    if constexpr (WithNorms) norms = sum_each(squares) * steps * steps;
   }
 };
 
@@ -70,8 +102,11 @@ class ByteProduct {
         width_(width),
         words_(divide_up(width, 4)),
         stride_(round_up(width, 64) | 64),
-        rows_(row_capacity * stride_),
-        row_terms_(row_capacity),
+        rows_(round_up(row_capacity, kLanes<float>) * stride_),
+        row_half_norms_(round_up(row_capacity, kLanes<float>)),
+        row_steps_(round_up(row_capacity, kLanes<float>)),
+        row_doubts_(round_up(row_capacity, kLanes<float>)),
+        row_offsets_(round_up(row_capacity, kLanes<float>)),
         columns_(round_up(capacity, kColumns) * words_),
         steps_(round_up(capacity, kColumns)),
         doubts_(round_up(capacity, kColumns)),
@@ -84,19 +119,21 @@ class ByteProduct {
     for (Index first = 0; first < count; first += kLanes<float>) {
       staging.fill(frame, prototypes + first * width_, std::min(kLanes<float>, count - first));
       if (!(staging.largest_half_norm < kLargestByteNorm)) return false;
-      for (Index lane = 0; lane < kLanes<float>; ++lane) {
-        const Index row = std::min(lane, staging.count - 1), column = first + lane;
-        const Rounded point(staging.values + row * staging.stride, width_, rows_ + lane * stride_);
-        half_norms[column] = staging.half_norms[row];
-        steps_[column] = point.step;
-        norms += doubts_[column] = point.norm;
-        residuals += residuals_[column] = point.residual;
-      }
+      const Rounded<true> points(staging, 0, width_, rows_, stride_);
+      for (Index lane = 0; lane < kLanes<float>; ++lane)
+        half_norms[first + lane] = staging.half_norms[std::min(lane, staging.count - 1)];
+      store<float>(steps_ + first, points.steps);
+      store<float>(doubts_ + first, points.norms);
+      store<float>(residuals_ + first, points.residuals);
+      for (Index lane = 0; lane < kLanes<float>; ++lane)
+        norms += points.norms[lane], residuals += points.residuals[lane];
       pack(columns_ + first / kColumns * kColumns * words_ + first % kColumns);
     }
     balance_ = std::clamp(residuals / norms, 1e-6, 1e-2);
-    for (Index column = 0; column < round_up(count, kLanes<float>); ++column)
-      doubts_[column] = root(doubts_[column] + (residuals_[column] + underflow()) / balance_);
+    for (Index first = 0; first < count; first += kLanes<float>) {
+      const Vector<float> lost = (load<float>(residuals_ + first) + underflow()) / balance_;
+      store<float>(doubts_ + first, root(load<float>(doubts_ + first) + lost));
+    }
     return true;
   }
 
@@ -105,12 +142,16 @@ class ByteProduct {
     if (!(rows.largest_half_norm < kLargestByteNorm)) return false;
     row_count_ = rows.count;
     upcoming_ = rows.upcoming;
-    for (Index row = 0; row < rows.count; ++row) {
-      const Rounded point(rows.values + row * rows.stride, width_, rows_ + row * stride_);
-      const float half_norm = rows.half_norms[row];
-      const float norm = 2 * std::min(half_norm, kLargestByteNorm);
-      row_terms_[row] = {half_norm, point.step, root(point.residual + norm * balance_),
-                         -128 * point.sum};
+    for (Index first = 0; first < rows.count; first += kLanes<float>) {
+      const Rounded<false> points(rows, first, width_, rows_ + first * stride_, stride_);
+      const Vector<float> own =
+          load_first<float>(rows.half_norms + first, std::min(kLanes<float>, rows.count - first));
+      const Vector<float> norms = 2 * lesser(own, splat(kLargestByteNorm));
+      store<float>(row_half_norms_ + first, own);
+      store<float>(row_steps_ + first, points.steps);
+      store<float>(row_doubts_ + first, root(points.residuals + norms * balance_));
+      store<std::int32_t>(row_offsets_ + first,
+                          -128 * __builtin_convertvector(points.sums, Integers<float>));
     }
     return true;
   }
@@ -129,16 +170,13 @@ class ByteProduct {
  private:
   static constexpr Index kColumns = kPanel<float>;
 
-  struct RowTerms {
-    float half_norm, step, doubt;
-    std::int32_t offset;  // Takes out the 128 that makes the prototypes' bytes unsigned.
-  };
-
   // The most that a sum of squares loses to underflow.
   float underflow() const { return Limits<float>::min() * width_; }
 
   // Rounded up, by more than the rounding error of the widest sum.
-  float root(float squares) const { return 1.005f * std::sqrt(squares + underflow()); }
+  Vector<float> root(Vector<float> squares) const {
+    return 1.005f * Vector<float>(_mm512_maskz_sqrt_ps(-1, squares + underflow()));
+  }
 
   // Turns a vector's worth of rows into columns, four channels to a word.
   void pack(std::int32_t* target) const {
@@ -163,7 +201,6 @@ class ByteProduct {
   template <int Rows, int Vectors>
   [[gnu::noinline]] void bound_tile(Index top, Index first, float* __restrict lows,
                                     Vector<float>* __restrict highs) const {
-    const RowTerms* terms = row_terms_ + top;
     const std::int8_t* left = rows_ + top * stride_;
     const std::int32_t* right = columns_ + first * words_;
     const Index stride = stride_;
@@ -173,7 +210,7 @@ class ByteProduct {
     Integers<float> sums[Vectors][Rows];
     AUDITKIT_UNROLL
     for (int row = 0; row < Rows; ++row) AUDITKIT_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[v][row] = splat(terms[row].offset);
+    for (int v = 0; v < Vectors; ++v) sums[v][row] = splat(row_offsets_[top + row]);
     if (words_ < 1) __builtin_unreachable();
     for (Index word = words_; word > 0; --word, left += 4, right += kColumns) {
       Integers<float> columns[Vectors];
@@ -200,11 +237,11 @@ class ByteProduct {
       AUDITKIT_UNROLL
       for (int row = 0; row < Rows; ++row) {
         const Vector<float> dots = __builtin_convertvector(sums[v][row], Vector<float>) * steps;
-        const Vector<float> scores = terms[row].half_norm - terms[row].step * dots;
-        high =
-            lesser<Vector<float>>(_mm512_fmadd_ps(splat(terms[row].doubt), doubts, scores), high);
+        const Vector<float> scores = row_half_norms_[top + row] - row_steps_[top + row] * dots;
+        high = lesser<Vector<float>>(_mm512_fmadd_ps(splat(row_doubts_[top + row]), doubts, scores),
+                                     high);
         store<float>(lows + (top + row) * kColumns + v * kLanes<float>,
-                     _mm512_fnmadd_ps(splat(terms[row].doubt), doubts, scores));
+                     _mm512_fnmadd_ps(splat(row_doubts_[top + row]), doubts, scores));
       }
       highs[v] = high;
     }
@@ -212,8 +249,9 @@ class ByteProduct {
 
   const Index width_, words_, stride_;
   Buffer<std::int8_t> rows_;
-  Buffer<RowTerms> row_terms_;
-  Buffer<std::int32_t> columns_;  // Panels of [words, kPanel].
+  Buffer<float> row_half_norms_, row_steps_, row_doubts_;
+  Buffer<std::int32_t> row_offsets_;  // They take out the 128 that makes prototypes unsigned.
+  Buffer<std::int32_t> columns_;      // Panels of [words, kPanel].
   Buffer<float> steps_, doubts_, residuals_;
   Index row_count_ = 0;
   const float* upcoming_ = nullptr;

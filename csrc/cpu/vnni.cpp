@@ -5,21 +5,6 @@
 
 namespace auditkit::AUDITKIT_TARGET {
 
-// sum_lanes of each of the vectors, with the very same order of additions.
-template <int Count = kLanes<float>>
-AUDITKIT_INLINE Vector<float> sum_each(const Vector<float>* vectors) {
-  if constexpr (Count == 1) {
-    return *vectors;
-  } else {
-    constexpr int run = kLanes<float> / Count;
-    const Integers<float> low = kLaneNumbers<float> / run * 2 * run + kLaneNumbers<float> % run;
-    const Vector<float> left = sum_each<Count / 2>(vectors);
-    const Vector<float> right = sum_each<Count / 2>(vectors + Count / 2);
-    return _mm512_permutex2var_ps(left, (__m512i)low, right) +
-           _mm512_permutex2var_ps(left, (__m512i)(low + run), right);
-  }
-}
-
 // Leaves a chunk to the float32 screen when bytes cannot bound it, or rule out too little of it.
 class ByteScreen : public Screen<float> {
  public:
