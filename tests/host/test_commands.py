@@ -65,11 +65,23 @@ def test_another_process_gives_byte_identical_evidence(demo, tmp_path):
     assert evidence.items() <= again.manifest.files.items()
 
 
+def imported_by(*arguments):
+    timed = [sys.executable, "-X", "importtime", *command(*arguments)[1:]]
+    ran = subprocess.run(timed, capture_output=True, text=True, check=True)
+    return {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+
+
+def test_a_whole_audit_of_a_table_imports_no_torch(project, tmp_path):
+    write_audit_file(project.parent, run={}, data={"groups": ["sex"]})
+    modules = imported_by("check", project, "--out", tmp_path / "out")
+    assert "pandas" in modules
+    assert "torch" not in modules
+    assert len(auditkit.read_dossier(tmp_path / "out").judgement.families) == 4
+
+
 @pytest.mark.parametrize("arguments", ["--help", "verify {0} --trust {1}", "diff {0} {0}"])
 def test_reading_a_dossier_imports_neither_torch_nor_a_plugin(demo, arguments):
-    timed = [sys.executable, "-X", "importtime", *command(*arguments.format(*demo).split())[1:]]
-    ran = subprocess.run(timed, capture_output=True, text=True, check=True)
-    modules = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    modules = imported_by(*arguments.format(*demo).split())
     assert "auditkit.cli" in modules
     assert not {name for name in modules if name == "torch" or name.startswith("auditkit_")}
 
