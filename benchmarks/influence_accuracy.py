@@ -20,7 +20,7 @@ from auditkit_influence.method import Influence
 from auditkit_influence.targets import label_targets
 
 EXAMPLES = argparse.Namespace(
-    **runpy.run_path(Path(__file__).parents[1] / "examples/influence/train.py")
+    **runpy.run_path(str(Path(__file__).parents[1] / "examples/influence/train.py"))
 )
 
 

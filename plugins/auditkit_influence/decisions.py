@@ -76,8 +76,13 @@ class Traced(Effects):
 
 def picks(context: InfluenceContext, effects: Floats) -> tuple[list[Indices], list[Indices]]:
     """For each target, the cases that raise it most, and those that lower it most."""
-    top = context.settings.top
+    top = _each_way(context)
     return [_top(row, top) for row in -effects], [_top(row, top) for row in effects]
+
+
+def _each_way(context: InfluenceContext) -> int:
+    """With the specific cases, which an amount lacks, that makes ten."""
+    return context.settings.top or (5 if context.subject.is_regression else 3)
 
 
 def random_cases(context: InfluenceContext) -> Indices:
@@ -117,7 +122,7 @@ def _specific(
     pushes = np.where((decided == targets.toward)[:, None], -effects, effects).clip(min=0)
     scores = ratio(pushes**2, np.sqrt(estimator.own().self_influence.clip(min=0)))
     for row, push in zip(scores, pushes, strict=True):
-        row[_top(push, context.settings.top)] = 0
+        row[_top(push, _each_way(context))] = 0
     return [_top(row, context.settings.specific) for row in scores]
 
 

@@ -1,10 +1,12 @@
 """Training labels that may be wrong, ranked for review."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from auditkit import stats
-from auditkit.plugin import Finding, Floats, Images, Indices, Metric, Table
+from auditkit.plugin import Dataset, Finding, Floats, Images, Indices, Metric, Table
 from auditkit.wording import count
 from auditkit_influence.chapter import Chapter
 from auditkit_influence.estimator import Estimator, largest_first, require_finite
@@ -48,33 +50,23 @@ def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chap
         value=float(np.mean(plain_ranks[listed] < length)),
         label="Review list shared with a ranking by plain loss",
     )
+    names = np.array([*map(subject.class_name, range(len(subject.task.classes))), None], object)
+    columns: dict[str, Iterable[str | int | float | None]] = {
+        "Case": map(train.case, listed.tolist()),
+        "Id": _known_as(train, listed),
+        "Label": names[labels[listed]],
+        "Suggested label": names[np.where(suggested != labels, suggested, -1)[listed]],
+        "Suspicion": suspicion[listed].tolist(),
+        "Plain loss": plain_loss[listed].tolist(),
+        "Rank by plain loss": (plain_ranks[listed] + 1).tolist(),
+        "Self-influence": own.self_influence[listed].tolist(),
+    }
     chapter.exhibits.append(
         Table(
             title="Training labels to review",
             caption="The likeliest wrong labels come first. Plain loss is the simple baseline.",
-            columns=[
-                "Case",
-                "Id",
-                "Label",
-                "Suggested label",
-                "Suspicion",
-                "Plain loss",
-                "Rank by plain loss",
-                "Self-influence",
-            ],
-            rows=[
-                [
-                    train.case(row),
-                    _known_as(context, row),
-                    subject.class_name(labels[row]),
-                    subject.class_name(suggested[row]) if suggested[row] != labels[row] else None,
-                    float(suspicion[row]),
-                    float(plain_loss[row]),
-                    int(plain_ranks[row]) + 1,
-                    float(own.self_influence[row]),
-                ]
-                for row in listed
-            ],
+            columns=list(columns),
+            rows=[list(cells) for cells in zip(*columns.values(), strict=True)],
             personal=True,
             export="label_review",
         )
@@ -101,11 +93,12 @@ def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chap
     )
 
 
-def _known_as(context: InfluenceContext, row: int) -> str | None:
-    train = context.train
+def _known_as(train: Dataset, rows: Indices) -> Iterable[str | None]:
     if train.ids is not None:
-        return str(train.ids[row])
-    return train.inputs.name(row) if isinstance(train.inputs, Images) else None
+        return (str(train.ids[row]) for row in rows)
+    if isinstance(train.inputs, Images):
+        return map(train.inputs.name, rows.tolist())
+    return [None] * len(rows)
 
 
 def _publish(suspicion: Floats, labels: Indices, chapter: Chapter) -> None:

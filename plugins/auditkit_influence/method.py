@@ -167,12 +167,12 @@ def _report_decisions(context: InfluenceContext, chosen: dict[str, str], chapter
     )
     if tracer is not estimator:
         chapter.answer.append(
-            f"{listed}, traced through all layers. Refitting {confirms} the estimates for the last "
-            "layer; those for all layers are not checked."
+            f"{listed}, traced through all layers but not checked by retraining. Refitting "
+            f"{confirms} the estimates for the last layer alone."
         )
-        chapter.procedure["Cases behind the decisions"] = (
-            f"By EK-FAC, to first order. Its parameters: {tracer.scope.procedure['Parameters covered']}"
-        )
+        covered = tracer.scope.procedure["Parameters covered"]
+        chapter.procedure["Cases behind the decisions"] = "By EK-FAC, to first order"
+        chapter.procedure["Parameters covered for those"] = covered
         chapter.limits[chapter.limits.index(LAST_LAYER_ONLY)] = (
             "The cases behind the decisions are leads, not checked against retraining. To check "
             'them, set layers to "all" and name a training function in the setting retrain. '

@@ -22,8 +22,8 @@ class InfluenceSettings(Settings):
     """By default it is chosen from the model's size."""
     layers: Literal["head", "all"] | Annotated[list[str], Field(min_length=1)] | None = None
     """Or the names of modules, which may hold ``*``. By default the head, where there is one."""
-    top: int = Field(default=3, ge=1, le=100)
-    """How many helpful and how many harmful training cases to show for a decision."""
+    top: int | None = Field(default=None, ge=1, le=100)
+    """How many helpful and how many harmful training cases to show: 3, or for an amount 5."""
     specific: int = Field(default=4, ge=0, le=100)
     """How many more to show that pushed toward the decision, and do little else."""
     damping: float | None = Field(default=None, ge=0)

@@ -52,7 +52,7 @@ def _head_view(context: InfluenceContext) -> View | None:
 
 def _early_view(context: InfluenceContext, left_out_logits: Floats) -> View | None:
     """It takes a pass over the data, so a large network needs signs of learning by heart."""
-    if context.subject.model.network is None:
+    if context.subject.model.network is None or context.settings.layers == "head":
         return None
     train, test = context.train, context.test
     decided = context.subject.task.decide(special.softmax(left_out_logits, axis=1))

@@ -21,6 +21,8 @@ def early_view(context: InfluenceContext) -> View | None:
     layer = next(iter(default_layers(network)[-2:]), None)
     sample = network.encode(inputs.take(np.arange(1)))
     has_numbers = isinstance(sample, Tensor) and sample.is_floating_point()
+    if isinstance(sample, Tensor) and sample.ndim > 2 and context.subject.kind != "image":
+        has_numbers = False  # a sequence, whose length may change from batch to batch
     if has_numbers and (layer is None or len(network.layers[layer]) == 1):
         layer = None
     elif layer is None:
@@ -33,7 +35,7 @@ def early_view(context: InfluenceContext) -> View | None:
             assert isinstance(values, Tensor)
         else:
             values = _pooled(network.outputs(batch, [layer]).activations[layer])
-        return values.flatten(1).to("cpu", torch.float32).numpy()
+        return values.flatten(1).to("cpu", torch.float32).nan_to_num().numpy()
 
     name = "the network's inputs" if layer is None else f"the layer {layer!r}"
     return View(name, take, network.batch_size)
