@@ -2,13 +2,23 @@
 
 import ctypes
 import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-_SUFFIXES = {torch.float32: "_float32", torch.float64: "_float64"}
-_MOST_REMEMBERED_SHAPES = 1000
+
+@dataclass
+class _Plan:
+    """What is kept for one shape of call, since a small call takes less time than finding it."""
+
+    function: Callable[[bytes, int], int]
+    layout: struct.Struct
+    scratch_bytes: int = 0
+    """A call with too little scratch memory launches nothing, and says how much it needs."""
 
 
 class CudaKernels:
@@ -19,7 +29,7 @@ class CudaKernels:
         self._index = device.index or 0
         self._library = ctypes.CDLL(str(library))
         self._library.last_failure.restype = ctypes.c_char_p
-        self._scratch_sizes: dict[tuple[str, tuple[int, ...]], int] = {}
+        self._plan = lru_cache(self._new_plan)
 
     def min_distances(self, patches: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:
         (images, count, width), amount = patches.shape, prototypes.shape[0]
@@ -73,24 +83,28 @@ class CudaKernels:
         # Memory may be freed before the kernels have run: torch reuses it only on this stream.
         held = [tensor if tensor is None else self._here(tensor) for tensor in inputs]
         pointers = [0 if tensor is None else tensor.data_ptr() for tensor in (*held, *outputs)]
-        name = call + _SUFFIXES[inputs[0].dtype]
-        layout = f"{4 + len(pointers) + len(sizes)}q{len(numbers)}d"
-        function = getattr(self._library, name)
-        function.restype = ctypes.c_int64
-        capacity = self._scratch_sizes.get((name, sizes), 0)
+        plan = self._plan(call, inputs[0].dtype, sizes, len(pointers), len(numbers))
         while True:
-            scratch = self._empty(torch.uint8, capacity) if capacity else None
-            request = self._index, self._stream(), 0 if scratch is None else scratch.data_ptr()
-            packed = struct.pack(layout, *request, capacity, *pointers, *sizes, *numbers)
-            needed = function(packed, len(packed))
+            capacity = plan.scratch_bytes
+            scratch = self._empty(torch.uint8, capacity)
+            place = self._index, self._stream(), scratch.data_ptr(), capacity
+            needed = plan.function(
+                plan.layout.pack(*place, *pointers, *sizes, *numbers), plan.layout.size
+            )
             if needed < 0:
                 failure = self._library.last_failure().decode()
                 raise RuntimeError(f"the CUDA kernel {call} failed: {failure}")
             if needed <= capacity:
                 return
-            if len(self._scratch_sizes) > _MOST_REMEMBERED_SHAPES:
-                self._scratch_sizes.clear()
-            capacity = self._scratch_sizes[name, sizes] = needed
+            plan.scratch_bytes = needed
+
+    def _new_plan(
+        self, call: str, dtype: torch.dtype, sizes: tuple[int, ...], pointers: int, numbers: int
+    ) -> _Plan:
+        function = self._library[f"{call}_float{8 * dtype.itemsize}"]
+        function.restype = ctypes.c_int64
+        layout = struct.Struct(f"{4 + pointers + len(sizes)}q{numbers}d")
+        return _Plan(function, layout)
 
     def _stream(self) -> int:
         # Torch's own compiled kernels ask this way: `torch.cuda.current_stream` takes microseconds.
@@ -102,7 +116,7 @@ class CudaKernels:
         return tensor.detach().resolve_neg().to(self.device).contiguous()
 
     def _empty(self, dtype: torch.dtype, *shape: int) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
+        return torch.empty(*shape, dtype=dtype, device=self.device)
 
 
 def _beside(argument: Tensor, result: Tensor) -> Tensor:

@@ -45,6 +45,14 @@ struct Screen {
                                     {patches + first * stride, stride, columns}, stride, thread,
                                     cells));
 
+    if (!is_idle(thread, rows))
+      AUDITKIT_TOGETHER(shortlist(cells, top, rows, part, patch_lengths + first, columns, thread));
+  }
+
+ private:
+  AUDITKIT_DEVICE Collective shortlist(typename Shared::Sums& cells, Index top, int rows,
+                                       Index part, const float* lengths, int columns,
+                                       int thread) const {
     const float terms = float(width + 16), cosine_error = 0x1p-10f + terms * 0x1p-21f;
     const float more = 0.5f + terms * 0x1p-23f, less = 0.5f - terms * 0x1p-23f;
     float b[2], bounds[4] = {INFINITY, INFINITY, INFINITY, INFINITY};  // Two lows and two highs.
@@ -55,13 +63,13 @@ struct Screen {
     for (int j = 0; j < cells.kColumns; ++j) {
       // Columns past the end are too far away to matter.
       const int column = cell_column(thread, j);
-      const float a = column < columns ? patch_lengths[first + column] : 10 * kLongest;
+      const float a = column < columns ? lengths[column] : 10 * kLongest;
       AUDITKIT_UNROLL
       for (int i = 0; i < 2; ++i) {
-        const float factor = b[i] / (kHalfLength * kHalfLength), doubt = b[i] * cosine_error;
-        const float high = a * (a * more + doubt - factor * cells(i, j));
+        const float factor = -b[i] / (kHalfLength * kHalfLength), doubt = b[i] * cosine_error;
+        const float high = fma(a, fma(factor, cells(i, j), doubt), a * a * more);
         // NaN becomes −∞ here and is passed over there, so it neither is ruled out nor rules out.
-        const float low = fmaxf(a * (a * less - doubt - factor * cells(i, j)), -INFINITY);
+        const float low = fmaxf(fma(a, fma(factor, cells(i, j), -doubt), a * a * less), -INFINITY);
         bounds[i] = fminf(bounds[i], low), bounds[2 + i] = fminf(bounds[2 + i], high);
         cells.sums[cells.place(i, j)] = low;
       }
@@ -83,31 +91,60 @@ struct Screen {
   }
 };
 
-// A crew of threads takes the direct distances of one prototype to one image's survivors. For long
-// images, all of a block's crews share that work.
+struct Candidate {
+  double distance;
+  int patch;
+
+  // NaN wins, and then the first patch, as in torch.min.
+  AUDITKIT_DEVICE void take_if_better(Candidate other) {
+    const bool is_nan = distance != distance, other_is_nan = other.distance != other.distance;
+    const bool ties = is_nan ? other_is_nan : other.distance == distance;
+    if (ties ? other.patch < patch : !is_nan && !(other.distance > distance)) *this = other;
+  }
+};
+
+// One thread's share of the patches that are left, in order: one word of every `step`th shortlist.
+struct Survivors {
+  const Shortlist* lists;
+  int word, tile, step, tiles, tile_width;
+  float ceiling;  // The least of all the image's highs.
+  unsigned waiting = 0;
+
+  // At the end it gives a number that is past the image's end.
+  AUDITKIT_DEVICE int front() {
+    while (!waiting && (tile += step) < tiles) {
+      const unsigned survivors = lists[tile].survivors[word];
+      waiting = lists[tile].low > ceiling ? 0 : survivors;
+    }
+    if (!waiting) return tile = tiles, INT32_MAX;
+    return tile * tile_width + cell_column(word, lowest_bit(waiting));
+  }
+  AUDITKIT_DEVICE void pop() { waiting &= waiting - 1; }
+};
+
+// A crew of eight threads takes the direct distances of one prototype to one image's survivors.
+// For long images, all of a block's crews share that work.
 template <class T, bool Shares>
 struct Decide {
   const T *patches, *prototypes;
   const Shortlist* shortlists;
   T* distances;  // [images, stride], of which the first prototype_count
   Index* winners;
-  Index images, count, prototype_count, width, stride, tiles, tile_width;
+  Index width, stride;
+  int images, count, prototype_count, tiles, tile_width;
+  int rounds;  // A block goes on to further prototypes while its images are in the cache.
 
-  static constexpr int kResident = 4, kLanes = 8, kCrews = kThreads / kLanes;
+  static constexpr int kResident = 3, kLanes = 8, kCrews = kThreads / kLanes;
   static constexpr int kTeam = Shares ? kCrews : 1;
-  Index blocks() const { return divide_up(images * prototype_count * kTeam, kCrews); }
+  // A warp's crews take one prototype, so that it is read once, to a group of up to four images.
+  AUDITKIT_ANYWHERE int group_bits() const {
+    return Shares || images == 1 ? 0 : images == 2 ? 1 : 2;
+  }
+  Index blocks() const {
+    const Index pairs = divide_up(images, 1 << group_bits()) * prototype_count << group_bits();
+    return divide_up(pairs, rounds * kCrews / kTeam);
+  }
 
-  struct Candidate {
-    double distance;
-    Index patch;
-
-    // NaN wins, and then the first patch, as in torch.min.
-    AUDITKIT_DEVICE void take_if_better(Candidate other) {
-      const bool is_nan = distance != distance, other_is_nan = other.distance != other.distance;
-      const bool ties = is_nan ? other_is_nan : other.distance == distance;
-      if (ties ? other.patch < patch : !is_nan && !(other.distance > distance)) *this = other;
-    }
-  };
   struct Shared {
     float ceilings[kCrews];
     Candidate best[kCrews];
@@ -115,69 +152,90 @@ struct Decide {
 
   AUDITKIT_DEVICE Collective run(Index block, int thread, Shared& shared) const {
     const int crew = thread / kLanes, lane = thread % kLanes, member = crew % kTeam;
-    const Index pair = lesser((block * kCrews + crew) / kTeam, images * prototype_count - 1);
-    const Index prototype = pair / images, image = pair - prototype * images;
-    const Shortlist* lists = shortlists + pair * tiles;
+    for (int round = 0; round < rounds; ++round) {
+      const unsigned pair = Shares ? block : (block * rounds + round) * kCrews + crew;
+      const unsigned rank = pair >> group_bits(), group = rank / prototype_count;
+      const int prototype = rank - group * prototype_count;
+      const int image = (group << group_bits()) + pair - (rank << group_bits());
+      const bool inside = image < images;
+      // A crew reads two shortlists at a time.
+      Survivors survivors{shortlists + (Index{prototype} * images + image) * tiles,
+                          lane % 4,
+                          (member - kTeam) * 2 + lane / 4,
+                          2 * kTeam,
+                          inside ? tiles : 0,
+                          tile_width,
+                          INFINITY};
+      if (tiles > 1) AUDITKIT_TOGETHER(find_ceiling(survivors, thread, shared));
 
-    float ceiling[1] = {INFINITY};
-    for (Index tile = member * kLanes + lane; tile < tiles; tile += kTeam * kLanes)
-      ceiling[0] = fminf(ceiling[0], lists[tile].high);
-    AUDITKIT_TOGETHER(fold<kLanes>(thread, ceiling, Least()));
-    if constexpr (Shares) {
-      if (lane == 0) shared.ceilings[crew] = ceiling[0];
-      AUDITKIT_BARRIER();
-      for (const float other : shared.ceilings) ceiling[0] = fminf(ceiling[0], other);
-    }
-
-    // Each pass takes every crew's next survivor, so that a warp's crews work together.
-    Candidate best{INFINITY, count};
-    Survivors survivors{lists, member - kTeam};
-    for (Index patch; (patch = survivors.next(*this, ceiling[0])) >= 0;) {
-      double distance[1] = {direct_distance<kLanes>(patches + (image * count + patch) * width,
-                                                    prototypes + prototype * width, width, lane)};
-      AUDITKIT_TOGETHER(fold<kLanes>(thread, distance, Sum()));
-      best.take_if_better({distance[0], patch});
-    }
-    if constexpr (Shares) {
-      if (lane == 0) shared.best[crew] = best;
-      AUDITKIT_BARRIER();
-      if (thread == 0)
-        for (const Candidate& other : shared.best) best.take_if_better(other);
-    }
-    if (lane == 0 && member == 0 && block * kCrews + crew < images * prototype_count * kTeam) {
-      distances[image * stride + prototype] = T(best.distance);
-      winners[image * stride + prototype] = best.patch;
+      // Float32 settles most contests. The others are held again in float64.
+      Candidate best;
+      bool is_close = true;
+      const T *own = patches + Index{image} * count * width,
+              *target = prototypes + prototype * width;
+      if (!Shares && sizeof(T) == 4)
+        AUDITKIT_TOGETHER(contest<float>(own, target, survivors, thread, best, is_close));
+      unsigned any_close;
+      AUDITKIT_TOGETHER(vote(thread, is_close, any_close));
+      if (any_close) {
+        Candidate exact;
+        bool unused;
+        if (!is_close) survivors.tiles = 0;
+        AUDITKIT_TOGETHER(contest<double>(own, target, survivors, thread, exact, unused));
+        if (is_close) best = exact;
+      }
+      if constexpr (Shares) {
+        if (lane == 0) shared.best[crew] = best;
+        AUDITKIT_BARRIER();
+        if (thread == 0)
+          for (const Candidate& other : shared.best) best.take_if_better(other);
+      }
+      if (inside && lane == 0 && member == 0) {
+        distances[image * stride + prototype] = T(best.distance);
+        winners[image * stride + prototype] = best.patch;
+      }
     }
   }
 
  private:
-  struct Survivors {
-    const Shortlist* lists;
-    Index tile;
-    unsigned waiting[4] = {};
-
-    // The next patch, or −1.
-    AUDITKIT_DEVICE Index next(const Decide& kernel, float ceiling) {
-      for (;;) {
-        while (!(waiting[0] | waiting[1] | waiting[2] | waiting[3])) {
-          do {
-            if ((tile += kTeam) >= kernel.tiles) return -1;
-          } while (lists[tile].low > ceiling);
-          AUDITKIT_UNROLL
-          for (int quad = 0; quad < 4; ++quad) waiting[quad] = lists[tile].survivors[quad];
-        }
-        int column = -1;
-        AUDITKIT_UNROLL
-        for (int quad = 0; quad < 4; ++quad)
-          if (column < 0 && waiting[quad]) {
-            column = cell_column(quad, lowest_bit(waiting[quad]));
-            waiting[quad] &= waiting[quad] - 1;
-          }
-        const Index patch = tile * kernel.tile_width + column;
-        if (patch < kernel.count) return patch;
-      }
+  AUDITKIT_DEVICE Collective find_ceiling(Survivors& survivors, int thread, Shared& shared) const {
+    float least[] = {INFINITY};
+    for (int tile = thread % (kTeam * kLanes); tile < survivors.tiles; tile += kTeam * kLanes)
+      least[0] = fminf(least[0], survivors.lists[tile].high);
+    AUDITKIT_TOGETHER(fold<kLanes>(thread, least, Least()));
+    if constexpr (Shares) {
+      if (thread % kLanes == 0) shared.ceilings[thread / kLanes] = least[0];
+      AUDITKIT_BARRIER();
+      for (const float other : shared.ceilings) least[0] = fminf(least[0], other);
     }
-  };
+    survivors.ceiling = least[0];
+  }
+
+  // Each pass takes every crew's next survivor. A distance in float32 is within 19 roundings of the
+  // true one, unless its terms underflow or overflow.
+  template <class Term>
+  AUDITKIT_DEVICE Collective contest(const T* image, const T* prototype, Survivors survivors,
+                                     int thread, Candidate& best, bool& is_close) const {
+    best = {INFINITY, count}, is_close = false;
+    for (;;) {
+      const int own = survivors.front();
+      unsigned any_left;
+      AUDITKIT_TOGETHER(vote(thread, own < count, any_left));
+      if (!any_left) break;
+      int first[] = {own};
+      AUDITKIT_TOGETHER(fold<kLanes>(thread, first, Least()));
+      const int patch = first[0];
+      const bool is_real = patch < count;
+      if (patch == own) survivors.pop();
+      double distance[] = {direct_distance<kLanes, Term>(image + patch * width, prototype,
+                                                         is_real ? width : 0, thread % kLanes)};
+      AUDITKIT_TOGETHER(fold<kLanes>(thread, distance, Sum()));
+      if (!is_real) continue;
+      const float found = distance[0], gap = fabsf(found - float(best.distance));
+      is_close |= !(found < 1e37f && gap > found * 0x1p-18f + 1e-30f);
+      best.take_if_better({distance[0], patch});
+    }
+  }
 };
 
 template <class T>
@@ -194,7 +252,7 @@ struct MinDistances {
   }
 
  private:
-  static constexpr int kMostTilesForACrew = 32;
+  static constexpr int kMostTilesForACrew = 32, kMostRounds = 32;
 
   template <int Width>
   void search(Job& job) const {
@@ -202,6 +260,8 @@ struct MinDistances {
     const Prepare<T, Half> ready(job, {patches, prototypes, patch_count, prototype_count, width},
                                  1);
     const Index step = job.at_once(prototype_count, images * tiles * sizeof(Shortlist), kRows);
+    if (greater(count, images * step) >= 1 << 30)
+      throw std::runtime_error("the search is too large");
     Shortlist* lists = job.take<Shortlist>(step * images * tiles);
     if (!job.fits()) return;
     job.launch(ready, ready.blocks());
@@ -214,12 +274,22 @@ struct MinDistances {
                                  width,        ready.stride};
       job.launch(screen, screen.blocks());
       const auto decide = [&](auto shares) {
-        const Decide<T, decltype(shares)::value> kernel{patches,         prototypes + first * width,
-                                                        lists,           distances + first,
-                                                        winners + first, images,
-                                                        count,           amount,
-                                                        width,           prototype_count,
-                                                        tiles,           Width};
+        Decide<T, decltype(shares)::value> kernel{patches,
+                                                  prototypes + first * width,
+                                                  lists,
+                                                  distances + first,
+                                                  winners + first,
+                                                  width,
+                                                  prototype_count,
+                                                  int(images),
+                                                  int(count),
+                                                  int(amount),
+                                                  int(tiles),
+                                                  Width,
+                                                  1};
+        if (!shares)
+          kernel.rounds =
+              lesser(kMostRounds, job.segment_size(kernel.blocks(), 1, 1, kernel.kResident));
         job.launch(kernel, kernel.blocks());
       };
       tiles > kMostTilesForACrew ? decide(std::true_type()) : decide(std::false_type());

@@ -1,6 +1,7 @@
 """What is particular to CUDA. The `backend` fixture runs the other files' tests on it too."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -94,6 +95,57 @@ def test_the_emulation_catches_misused_barriers(emulate, tmp_path):
         launch("mirror", (values.clone(),), (), (100,))
     launch("mirror", (values,), (), (0,))
     assert values.isnan().sum() == 128
+
+
+@pytest.fixture(params=["emulated", pytest.param("cuda", marks=needs_gpu)])
+def cuda(request):
+    gpu = _gpus.open_gpu(0) if request.param == "cuda" else request.getfixturevalue("emulated_gpu")
+    return gpu.kernels
+
+
+def test_rounding_to_halves_that_all_falls_against_the_winner(cuda, dtype):
+    def point(first, second):
+        """Of the length that the screen gives its points, so that it rounds these very values."""
+        values = torch.tensor([first] * 63 + [second] * 63, dtype=torch.float64)
+        return values, (2**28 - values.square().sum()).sqrt()
+
+    down, up = 1 + 0.49 / 1024, 1 + 0.51 / 1024
+    points = torch.zeros(6, 129, dtype=torch.float64)
+    for row, sizes in enumerate([(0, 2048 * up), (2048 * down, 0), (1024 * down, 1024 * up)]):
+        points[row, :126], points[row, 126 + row] = point(*sizes)
+    points[0] *= 1.0001
+    # Zeros hold the centre at the origin.
+    patches, prototypes = points[None, :2].to(dtype), points[[3, 2, 4, 5]].to(dtype)
+    rounded = points.half().double()
+    assert (rounded[:2] - rounded[2]).norm(dim=1).argmin() == 0
+    assert _twins.min_distances(patches, prototypes)[1][0, 1] == 1
+    assert cuda.min_distances(patches, prototypes)[1][0, 1] == 1
+
+
+@pytest.mark.parametrize("size", [16, 17, 64, 65, 112, 113, 128, 129])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_each_width_of_tile_from_any_address(cuda, normal, size, offset):
+    def placed(*shape):
+        return normal(offset + math.prod(shape)).to(cuda.device)[offset:].view(shape)
+
+    probabilities = placed(140, 1).sigmoid()
+    for name, *arguments in [
+        ("min_distances", placed(2, size, 72), placed(130, 72)),
+        ("rbf_sums", placed(9, 72), placed(size, 72), 0.01, placed(size)),
+        ("head_hvp", placed(140, 72), probabilities, placed(size, 1, 72), placed(140), False, 0.0),
+    ]:
+        ours, expected = getattr(cuda, name)(*arguments), getattr(_twins, name)(*arguments)
+        torch.testing.assert_close(ours, expected)
+
+
+@needs_gpu
+def test_work_too_large_for_the_scratch_memory_comes_in_pieces(normal):
+    rows, queries = normal(2_200_000, 4).cuda(), normal(1400, 4).cuda()
+    halves = [kernels.min_distances(rows[None], half)[1] for half in queries.chunk(2)]
+    assert torch.equal(kernels.min_distances(rows[None], queries)[1], torch.cat(halves, dim=1))
+    head, vectors = (rows, rows.softmax(1)), normal(20, 4, 4).cuda()
+    singles = torch.cat([kernels.head_hvp(*head, vector[None]) for vector in vectors])
+    torch.testing.assert_close(kernels.head_hvp(*head, vectors), singles)
 
 
 def every_result(points):
