@@ -14,6 +14,8 @@ from auditkit.kernels._cuda import CudaKernels
 
 _KERNELS = ("min_distances", "rbf_sums", "head_hvp")
 _TOLERANCES = {torch.float32: 2e-5, torch.float64: 1e-12}
+# Each width of tile is a kernel of its own.
+_SIZES_FOR_EACH_TILE = (10, 50, 125, 150)
 _LIBRARY = Path(_cpu.__file__).with_name("libauditkit_cuda.so")
 
 
@@ -77,23 +79,25 @@ def _trials(kernel: str, dtype: torch.dtype) -> list[tuple[str, tuple[Any, ...]]
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, dtype=dtype, generator=generator, device="cpu")
 
-    patches, prototypes = normal(3, 150, 37), normal(140, 37)
-    # An H100 has so many multiprocessors that only a long input gives a block a second tile.
-    long = normal(70_001, 3)
+    prototypes, long = normal(140, 77), normal(5001, 3)
     if kernel == "min_distances":
-        _, winners = _twins.min_distances(patches, prototypes)
+        searches = [(normal(3, size, 77), prototypes) for size in _SIZES_FOR_EACH_TILE]
+        _, winners = _twins.min_distances(*searches[-1])
         return [
-            (kernel, (patches, prototypes)),
+            *((kernel, search) for search in searches),
             (kernel, (long[None], normal(5, 3))),
-            ("min_distances_backward", (patches, prototypes, winners, normal(3, 140))),
+            ("min_distances_backward", (*searches[-1], winners, normal(3, 140))),
         ]
     if kernel == "rbf_sums":
         return [
-            (kernel, (patches[0], prototypes, 0.02, normal(140))),
+            (kernel, (normal(150, 77), prototypes, 0.01, normal(140))),
             (kernel, (normal(5, 3), long, 0.5, None)),
         ]
-    head = normal(300, 131), normal(300, 5).softmax(1), normal(14, 5, 132)
+    head = normal(140, 131), normal(140, 5).softmax(1)
     return [
-        (kernel, (*head, normal(300), True, 0.1)),
+        *(
+            (kernel, (*head, normal(size // 5, 5, 132), normal(140), True, 0.1))
+            for size in _SIZES_FOR_EACH_TILE
+        ),
         (kernel, (long, normal(len(long), 1).sigmoid(), normal(2, 1, 3), None, False, 0.0)),
     ]
