@@ -12,10 +12,10 @@ import pandas as pd
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.neighbors import NearestNeighbors
-from sklearn.preprocessing import OneHotEncoder
 
 import auditkit
 from prototypes_speed import mixed_table
+from table.peers import search_leaves
 
 QUERIES = 2_000
 
@@ -68,20 +68,17 @@ def embedding():
 
 
 def leaves():
+    search_leaves(np.ones((9, 2)), 1)  # imports
     (_, train), (_, test) = numbers(50_000, 10, 0), numbers(QUERIES, 10, 1)
     inputs, queries = train.drop(columns="y"), test.drop(columns="y")
     model = RandomForestClassifier(100, max_depth=8, max_samples=2_000, random_state=0)
     model.fit(inputs, train["y"])
 
-    def by_sparse_product():
-        encoder = OneHotEncoder(dtype=np.float32, handle_unknown="ignore")
-        theirs = encoder.fit_transform(model.apply(inputs)).T.tocsr()
-        own = encoder.transform(model.apply(queries))
-        for start in range(0, QUERIES, 200):
-            np.argpartition((own[start : start + 200] @ theirs).toarray(), -5, axis=1)
+    def by_bits():
+        search_leaves(model.apply(pd.concat([queries, inputs])), QUERIES)
 
     ours = seconds_in_method(model, train, test, view="leaves")
-    report("50,000 cases, 100 trees", ours, {"SciPy sparse product": by_sparse_product})
+    report("50,000 cases, 100 trees", ours, {"faiss, on one-hot leaves": by_bits})
 
 
 def million():

@@ -1,4 +1,4 @@
-"""Exact tree SHAP beside the shap package's TreeExplainer, on Spambase and Adult.
+"""Exact tree SHAP beside the shap package's TreeExplainer, on three tables.
 
 Each side is timed from the fitted model to the values, so building the explainer counts.
 """
@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
-from sklearn import ensemble
+from sklearn import clone, ensemble
+from sklearn.datasets import load_digits
 from xgboost import XGBClassifier
 
 import shap
@@ -33,6 +34,7 @@ def tables():
     adult = pd.read_csv(DATA / "adult/train.csv", skipinitialspace=True, nrows=10_000)
     codes = adult.drop(columns="income").apply(lambda column: pd.factorize(column, sort=True)[0])
     yield "Adult", codes.astype(float), adult["income"]
+    yield "Digits", *load_digits(return_X_y=True, as_frame=True)
 
 
 def timed(function, *arguments):
@@ -57,7 +59,9 @@ if __name__ == "__main__":
     for name, inputs, labels in tables():
         inputs.columns = [f"x{at}" for at in range(inputs.shape[1])]
         for model, count in MODELS:
-            model.fit(inputs, pd.factorize(labels, sort=True)[0])
+            if labels.nunique() > 2 and isinstance(model, ensemble.GradientBoostingClassifier):
+                continue  # the package does not take it
+            model = clone(model).fit(inputs, pd.factorize(labels, sort=True)[0])
             ours(loaders, model, inputs[:1])  # imports
             seconds, (values, cost) = timed(ours, loaders, model, inputs[:count])
             their_seconds, their_values = timed(theirs, model, inputs[:count])

@@ -45,7 +45,6 @@ class Record:
 
 
 def adult(dossier):
-    import faiss
     import xgboost
     from lime.lime_tabular import LimeTabularExplainer
     from sklearn.preprocessing import OneHotEncoder, scale
@@ -53,6 +52,7 @@ def adult(dossier):
     import measures_speed as usual
 
     mmd_critic(np.eye(4), 1, 1, 1)  # imports
+    search_leaves(np.ones((9, 2)), 1)
     record, rng = Record(dossier), np.random.default_rng(0)
     booster = xgboost.Booster(model_file="adult/out/model.ubj")
     booster = booster[: booster.best_iteration + 1]
@@ -104,16 +104,26 @@ def adult(dossier):
         explainer.explain_instance(np.nan_to_num(case, nan=-1), predict, **options)
     yield record.lap("lime", "lime")
 
-    # Two cases differ in two bits for each tree in which they reach different leaves.
     queries = cases[: record.numbers("cases", "Looked up")[0]]
-    leaves = booster.predict(matrix(np.vstack([queries, known])), pred_leaf=True).astype(np.uint8)
-    flags = [tree == np.flatnonzero(np.bincount(tree))[:, None] for tree in leaves.T.copy()]
-    bits = np.packbits(np.vstack(flags), axis=0).T.copy()
-    faiss.knn_hamming(bits[: len(queries)], bits[len(queries) :], 5)
+    search_leaves(
+        booster.predict(matrix(np.vstack([queries, known])), pred_leaf=True), len(queries)
+    )
     yield record.lap("cases", "faiss, on one-hot leaves")
 
     flags = OneHotEncoder(sparse_output=False).fit_transform(known[:, is_text])
     yield record.prototypes(np.hstack([scale(known[:, ~is_text]), flags]), train["y"].to_numpy())
+
+
+def search_leaves(leaves, queries):
+    """The first rows among the rest. Two rows differ in two bits for each tree that parts them."""
+    import faiss
+
+    parts = []
+    for tree in np.ascontiguousarray(leaves.T, np.uint16):
+        reached = np.bincount(tree) > 0
+        parts.append(np.packbits(np.diag(reached)[:, reached], axis=1).take(tree, axis=0))
+    bits = np.hstack(parts)
+    faiss.knn_hamming(bits[:queries], bits[queries:], 5)
 
 
 def _codes(column):
