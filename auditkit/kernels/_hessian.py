@@ -1,5 +1,7 @@
 """Hessian-vector products for a linear head."""
 
+from typing import cast
+
 from auditkit.kernels._arrays import Values
 from auditkit.kernels._backends import compiled, cuda_for, in_torch, runner_for
 from auditkit.kernels._checks import check_tensors
@@ -42,7 +44,6 @@ def head_hvp(
             f"{'and a' if bias else 'and no'} bias, not {vectors.shape[2]}"
         )
     arguments = features, probabilities, vectors, weights, bias, damping
-    products: Values
     if (cuda := cuda_for("head_hvp", features)) or (runner := runner_for(features)) is None:
         products = in_torch("head_hvp", cuda, *arguments)
         softmax = probabilities.shape[1] > 1
@@ -52,4 +53,4 @@ def head_hvp(
         unbalanced = imbalance > _SUM_TOLERANCE
     if unbalanced:
         raise ValueError("each row of probabilities must sum to 1")
-    return products
+    return cast(Values, products)

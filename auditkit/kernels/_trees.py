@@ -152,7 +152,7 @@ _BY_NODE = {
 
 
 def _joined(trees: Sequence[Tree], name: str, dtype: type) -> Array:
-    parts = []
+    parts: list[Array] = []
     for tree in trees:
         size, given = np.size(tree.left), getattr(tree, name)
         parts.append(np.asarray(np.zeros(size) if given is None else given, dtype))

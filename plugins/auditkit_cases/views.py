@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auditkit import kernels, wording
-from auditkit.plugin import Context, Dataset, Floats, Indices, NotApplicable, Trees, batches
+from auditkit.plugin import Context, Dataset, Floats, Indices, Model, NotApplicable, batches
 from auditkit.similarity import Categories, ColumnSpace, Space, choose_space, place
 from auditkit_cases.sensitivity import column_weights
 from auditkit_cases.settings import CaseSettings
@@ -98,11 +98,12 @@ class LeafView(View):
 
     description = "the share of the model's trees in which they reach the same leaf"
 
-    def __init__(self, trees: Trees) -> None:
-        self._trees = trees
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
     def _compute(self, data: Dataset, rows: Indices) -> Features:
-        leaves = self._trees.leaves(data.inputs.take(rows))
+        assert self._model.trees is not None
+        leaves = self._model.trees.leaves(data.inputs.take(rows))
         return leaves.astype(np.min_scalar_type(leaves.max()), order="C")
 
     def nearest(
@@ -132,7 +133,7 @@ def choose_view(
     if name == "leaves":
         if model.trees is None:
             raise NotApplicable("It is set to compare cases by their leaves, which needs trees.")
-        leaves = LeafView(model.trees)
+        leaves = LeafView(model)
         leaves.keep(context, base, searched)
         return leaves
     space = choose_space(context, name, further)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ Keys = NDArray[np.uint64]
 
 @dataclass(frozen=True, eq=False)
 class _Column:
-    cells: Floats | Indices
+    cells: NDArray[Any]
     """Numbers, or the codes of categories."""
     distinct: int
     salt: np.uint64
@@ -126,10 +127,11 @@ def _first_other(members: Indices, sets: Indices) -> Indices:
     np.minimum.at(least, sets, members)
     is_least = least[sets] == members
     np.minimum.at(second, sets[~is_least], members[~is_least])
-    return np.where(is_least, second[sets], least[sets])
+    others: Indices = np.where(is_least, second[sets], least[sets])
+    return others
 
 
-def _standardised(numbers: Floats | Indices) -> Floats:
+def _standardised(numbers: Floats) -> Floats:
     known = np.isfinite(numbers)
     scaled = (numbers - numbers[known].mean()) / numbers[known].std()
     return np.asarray(np.where(known, scaled, scaled[known].min() - 1), np.float32)

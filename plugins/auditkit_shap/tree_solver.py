@@ -14,7 +14,7 @@ from auditkit_shap.checks import exactness_check
 from auditkit_shap.sampled_solver import LEAST_CASES, SampledSolver
 
 _MICROSECONDS = 1_500_000
-_MOST_MICROSECONDS = 15_000_000
+_MOST_MICROSECONDS = 2_000_000  # beyond it, the trees' tables would also take gigabytes
 _MOST_CASES = 10_000
 _CASES_IN_A_SHARD = 1024
 _CASES_COMPARED = 8
