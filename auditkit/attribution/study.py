@@ -10,11 +10,11 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import torch
 
 from auditkit.attribution.draws import draw
 from auditkit.attribution.games import Game
 from auditkit.attribution.images import Colour, Regions, mean_colour
+from auditkit.attribution.operations import operations
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
 from auditkit.attribution.routes import Route, routes
 from auditkit.attribution.scores import (
@@ -37,7 +37,6 @@ _OPERATIONS = 4e12
 """For the whole method: about 15 seconds on two cores."""
 _LEAST_COST = _OPERATIONS / 16_000
 _UNKNOWN_COST = _OPERATIONS / 1_000
-_OPERATIONS_AN_ACTIVATION = 40
 _LEAST_RUNS, _MOST_RUNS = 16, 1024
 _RUNS_A_PART, _RUNS_A_SURVEYED_PART = 10, 6
 _FINEST_GRID, _MOST_CASES, _MOST_DEPTH = 7, 200, 4
@@ -239,11 +238,5 @@ def _parts_afforded(runs: int) -> int:
 
 
 def _operations(model: Model, data: Dataset, row: int) -> float:
-    from torch.utils.flop_counter import FlopCounterMode
-
-    network = model.network
-    assert network is not None
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        network.forward(network.encode(data.inputs.take(np.array([row]))))
-    activations = sum(math.prod(shape) for shape in network.layers.values())
-    return float(counter.get_total_flops() + _OPERATIONS_AN_ACTIVATION * activations)
+    assert model.network is not None
+    return operations(model.network, data.inputs.take(np.array([row])))

@@ -7,11 +7,13 @@ from PIL import Image
 from scipy import stats
 from torch import nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 import auditkit
 from attribution_kit import Formula, attribute, effects
 from auditkit.attribution.draws import draw
 from auditkit.attribution.images import Regions, region_names
+from auditkit.attribution.operations import operations
 from auditkit.attribution.routes import Route
 from auditkit.plugin import ImageEncoder, ModelIdentity, Network, Preprocess, in_bfloat16
 from auditkit_lime.surrogate import SurrogateFitter
@@ -169,3 +171,11 @@ def test_a_survey_that_is_too_noisy_spends_more_on_each_case(monkeypatch):
     adapted = noise()
     monkeypatch.setattr(ShapleyFitter, "shortfall", lambda *_: 1.0)
     assert adapted < 0.5 < noise()
+
+
+def test_operations_are_counted_as_torch_counts_them():
+    network = prepared(Net())
+    with FlopCounterMode(display=False) as counter:
+        network.forward(torch.rand(1, 3, 36, 30))
+    moved = 40 * sum(np.prod(shape) for shape in network.layers.values())
+    assert operations(network, [Image.fromarray(PIXELS[0])]) == counter.get_total_flops() + moved
