@@ -1,5 +1,6 @@
 """Put a sample of the test cases through the model under each change."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -61,35 +62,34 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
 def _screen(context: Context[Any], changes: list[Change], order: Indices) -> "Screen | None":
     subject, usual = context.subject, context.outputs(context.test).logits
     network = subject.model.network if subject.kind == "image" else None
-    if network is None or usual is None or not context.settings.bfloat16:
+    if network is None or not network.preprocess or usual is None or not context.settings.bfloat16:
         return None
     from auditkit.plugin import gains_by_bfloat16
     from auditkit_robustness.networks import operations, try_screen
 
     if not gains_by_bfloat16(network, operations(network)):
         return None
-    changed = _changed(context, changes, order[:_CASES_TO_TRY_A_SCREEN])
-    return try_screen(network, subject.task, list(chain(*changed)), usual)
+    trial = _all_changed(context, changes, order[:_CASES_TO_TRY_A_SCREEN])
+    return try_screen(network, subject.task, trial, usual)
 
 
-def _changed(context: Context[Any], changes: list[Change], rows: Indices) -> list[Batch]:
+def _changer(context: Context[Any], rows: Indices) -> Callable[[Change], Batch]:
     batch = _seen(context.subject, rows)
+    return lambda change: change.apply(batch, context.rng(f"{change.name}/{rows[0]}"))
 
-    def apply(change: Change) -> Batch:
-        return change.apply(batch, context.rng(f"{change.name}/{rows[0]}"))
 
-    is_image = context.subject.kind == "image"
-    return on_all_cores(apply, changes) if is_image else list(map(apply, changes))
+def _all_changed(context: Context[Any], changes: list[Change], rows: Indices) -> Batch:
+    return list(chain(*on_all_cores(_changer(context, rows), changes)))
 
 
 def _trial(
     context: Context[Any], changes: list[Change], screen: "Screen | None", rows: Indices
 ) -> NDArray[Any]:
     subject, size = context.subject, context.subject.model.batch_size
-    changed = _changed(context, changes, rows)
     if screen:
-        predictions = screen.probabilities(list(chain(*changed)))
+        predictions = screen.probabilities(_all_changed(context, changes, rows))
     else:
+        changed = map(_changer(context, rows), changes)  # one at a time, as pictures can be huge
         parts = (batch[at : at + size] for batch in changed for at in range(0, len(rows), size))
         predictions = np.concatenate([_predictions(subject, part) for part in parts])
     answered = np.isfinite(predictions).all(axis=1)
