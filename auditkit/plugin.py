@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from auditkit.subject.bfloat16 import gains_by_bfloat16, in_bfloat16
     from auditkit.subject.default_layers import default_layers
     from auditkit.subject.halves import back_half, finished_by, standing_in
-    from auditkit.subject.network import Encoded, Network
+    from auditkit.subject.network import Encoded, Network, usable_device
     from auditkit.subject.preprocess import ImageEncoder
 
 # These import torch, which takes longer than a whole audit of a table, so they wait to be used.
@@ -62,6 +62,7 @@ _WITH_TORCH = {
     "gains_by_bfloat16": "bfloat16",
     "in_bfloat16": "bfloat16",
     "standing_in": "halves",
+    "usable_device": "network",
 }
 
 __all__ = [
@@ -148,6 +149,7 @@ __all__ = [
     "standing_in",
     "suggestion",
     "unpack",
+    "usable_device",
 ]
 
 
