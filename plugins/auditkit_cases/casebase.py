@@ -16,7 +16,8 @@ from auditkit_cases.rulings import Rulings, gather_rulings
 from auditkit_cases.settings import CaseSettings
 from auditkit_cases.views import Features, View, choose_view
 
-_SHARD = 8_192
+_SHARD = 32_768
+_CELLS_IN_A_SHARD = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,7 @@ def retrieve(
     queries, own = base.view.features(data, rows), marks[data.split][rows]
     shards = [
         (shard, base.collect(shard, lambda other, rows: marks[other.split][rows]))
-        for shard in batches(among, _SHARD)
+        for shard in batches(among, min(_SHARD, -(-_CELLS_IN_A_SHARD // queries.shape[1])))
     ]
     best = context.map(partial(_search, base, queries, own, count), shards, "Retrieving precedents")
     distances, positions = (np.hstack(parts) for parts in zip(*best, strict=True))
