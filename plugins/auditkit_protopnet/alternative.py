@@ -49,7 +49,11 @@ def try_alternative(context: Context[AlternativeSettings]) -> Result:
     maps = torch.cat(context.map(lambda part: maps_of(train, part), shards, "Feature maps"))
     seed = int(context.rng("training").integers(1 << 31))
     recipe = Recipe(
-        prototypes=settings.prototypes, warm_epochs=settings.epochs, joint_epochs=0, seed=seed
+        prototypes=settings.prototypes,
+        warm_epochs=settings.epochs,
+        joint_epochs=0,
+        zoom=False,
+        seed=seed,
     )
     model = training.new_model(nn.Identity(), maps.shape[1], len(present), recipe)
     training.fit(model, lambda part: maps[part], labels, recipe)

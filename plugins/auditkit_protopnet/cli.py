@@ -52,22 +52,27 @@ def train(
     size: Size = None,
     prototypes: Annotated[int | None, _setting("For each class. Default: 10.")] = None,
     channels: Annotated[int | None, _setting("Of a prototype. Default: 128.")] = None,
-    warm_epochs: Annotated[int | None, _setting("Default: 30; for small, 0.")] = None,
-    joint_epochs: Annotated[int | None, _setting("Default: 10; for small, 40.")] = None,
+    warm_epochs: Annotated[int | None, _setting("Default: 60; from scratch, 0.")] = None,
+    joint_epochs: Annotated[int | None, _setting("Default: 5; from scratch, 40.")] = None,
     batch_size: Annotated[int | None, _setting("Default: 32.")] = None,
-    rate: Annotated[float | None, _setting("After the backbone. Default: 0.003.")] = None,
-    backbone_rate: Annotated[float | None, _setting("Default: 0.0001; for small, 0.003.")] = None,
+    rate: Annotated[float | None, _setting("After the backbone. Default: 0.001.")] = None,
+    backbone_rate: Annotated[float | None, _setting("Default: 3e-5; from scratch, 0.003.")] = None,
     weight_decay: Annotated[float | None, _setting("After the backbone. Default: 0.03.")] = None,
     patch_share: Annotated[float | None, _setting("Seen in each step. Default: 1/6.")] = None,
-    augment: Annotated[bool, typer.Option(help="Mirror and shift in joint epochs.")] = False,
+    zoom: Annotated[
+        bool | None, _setting("Learn from enlarged parts too. Default: yes; from scratch, no.")
+    ] = None,
+    mirror: Annotated[bool, typer.Option(help="Learn from mirror images too.")] = False,
     prune: Annotated[bool, typer.Option(help="Drop prototypes that match other classes.")] = True,
     seed: int = 0,
     device: str = "cpu",
 ) -> None:
     """Train a ProtoPNet. Repeat an interrupted command to resume it."""
     given = {name: value for name, value in locals().items() if name in Recipe.model_fields}
-    if frozen and (joint_epochs or augment):
-        raise InputError("--frozen has no joint epochs: leave out --joint-epochs and --augment")
+    if frozen and (joint_epochs or backbone_rate):
+        raise InputError(
+            "--frozen has no joint epochs: leave out --joint-epochs and --backbone-rate"
+        )
     given |= {"joint_epochs": 0} if frozen else {}
     try:
         recipe = Recipe(**{name: value for name, value in given.items() if value is not None})

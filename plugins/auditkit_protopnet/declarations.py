@@ -57,7 +57,7 @@ class AlternativeSettings(Settings):
     layer: str | None = None
     """Where the backbone ends. By default, at the last feature map."""
     prototypes: PositiveInt = 10
-    epochs: PositiveInt = 30
+    epochs: PositiveInt = 60
     train_cases: int = Field(default=3000, ge=2)
     """The most training pictures to use. Their feature maps are held in memory."""
 

@@ -56,7 +56,7 @@ def stability_findings(trials: Trials) -> list[Finding]:
                 "After slight noise or a small shift, the leading prototype drops out of the first "
                 f"three in {wording.percent(1 - trials.stability.value)} of the pictures tried."
             ),
-            action="Read a decision's prototypes as a group, or train with --augment.",
+            action="Read a decision's prototypes as a group, or train on more pictures.",
         )
     ]
 

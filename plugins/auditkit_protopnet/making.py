@@ -12,7 +12,14 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from auditkit.plugin import ImageEncoder, Indices, InputError, combined_digest, first_line, listing
+from auditkit.plugin import (
+    ImageEncoder,
+    Indices,
+    InputError,
+    combined_digest,
+    listing,
+    usable_device,
+)
 from auditkit_protopnet import checkpoint, reference, sources, training
 from auditkit_protopnet.backbones import SMALL, output_channels
 from auditkit_protopnet.checkpoint import Card
@@ -28,7 +35,7 @@ MODEL_FILE = "model.safetensors"
 AUDIT_FILE = "audit.toml"
 BOOKMARK_FILE = "unfinished.safetensors"
 
-_FROM_SCRATCH = {"warm_epochs": 0, "joint_epochs": 40, "backbone_rate": 3e-3}
+_FROM_SCRATCH = {"warm_epochs": 0, "joint_epochs": 40, "backbone_rate": 3e-3, "zoom": False}
 
 
 def train(
@@ -46,10 +53,15 @@ def train(
 
     A run that was interrupted resumes from its last whole epoch.
     """
-    out, recipe = _vacant(Path(out)), _suited(recipe or Recipe(), backbone)
+    out, recipe = _vacant(Path(out)), recipe or Recipe()
+    try:
+        usable_device(device)
+    except InputError as error:
+        raise InputError(f"--device: this machine has no usable {device!r}") from error
     pictures = sources.read_pictures(Path(train), Path(test))
     with training.seeded(recipe.seed):
         architecture, features, preprocess = sources.starting_backbone(backbone, size, pictures)
+        recipe = _suited(recipe, backbone, sources.starts_at_random(backbone, features))
     encoder = ImageEncoder(preprocess)
     channels = output_channels(features, encoder(pictures.images.take(np.arange(1))))
     model = training.new_model(features, channels, len(pictures.classes), recipe)
@@ -64,10 +76,7 @@ def train(
         pictures.digest, _digest(model), card.model_dump_json(), recipe.model_dump_json()
     )
     bookmark = Bookmark(out / BOOKMARK_FILE, run)
-    try:
-        model.to(device)
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"there is no usable device {device!r}: {first_line(error)}") from error
+    model.to(device)
 
     def read(rows: Indices) -> Tensor:
         batch = encoder(pictures.images.take(rows))
@@ -118,12 +127,12 @@ def import_reference(
     return _write(model, card, backbone, pictures.paths, out)
 
 
-def _suited(recipe: Recipe, backbone: str) -> Recipe:
-    """The small backbone starts from random weights, so it has other defaults."""
-    if backbone == SMALL:
+def _suited(recipe: Recipe, backbone: str, is_random: bool) -> Recipe:
+    """A backbone that starts from random weights has other defaults."""
+    if backbone == SMALL and not recipe.joint_epochs:
+        raise InputError(f"the backbone {SMALL!r} is not pretrained, so it cannot stay frozen")
+    if is_random and recipe.joint_epochs:
         recipe = Recipe(**_FROM_SCRATCH | recipe.model_dump(exclude_unset=True))
-        if not recipe.joint_epochs:
-            raise InputError(f"the backbone {SMALL!r} is not pretrained, so it cannot stay frozen")
     if not recipe.warm_epochs + recipe.joint_epochs:
         raise InputError("training needs at least one epoch")
     return recipe

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from auditkit.plugin import (
@@ -87,6 +88,16 @@ def untrained_backbone(name: str) -> tuple[Architecture, nn.Module]:
     else:
         architecture = Architecture(library="timm", name=name.removeprefix("timm/").split(".")[0])
     return architecture, backbones.build(architecture, factory)
+
+
+def starts_at_random(name: str, backbone: nn.Module) -> bool:
+    """Whether it is untrained. A factory is if most of its weights differ when it runs again."""
+    if not is_factory(name):
+        return name == SMALL
+    pairs = zip(backbone.parameters(), untrained_backbone(name)[1].parameters(), strict=True)
+    return 2 * sum(int(a.ne(b).sum()) for a, b in pairs) > sum(
+        map(torch.numel, backbone.parameters())
+    )
 
 
 def is_factory(name: str) -> bool:

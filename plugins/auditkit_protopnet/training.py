@@ -1,7 +1,6 @@
 """Warm-up, joint training, push, head refit and pruning."""
 
 import math
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,19 +12,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from auditkit.plugin import Indices, InputError, batches
+from auditkit.plugin import Indices, InputError
 from auditkit_protopnet import stages
 from auditkit_protopnet.network import ProtoPNet
 from auditkit_protopnet.recipe import Recipe
 from auditkit_protopnet.resuming import Bookmark
 from auditkit_protopnet.stages import Mapper, Reader, quietly
+from auditkit_protopnet.starting import sample_maps, spread_prototypes, standardised, trained_norms
+from auditkit_protopnet.views import FeatureMaps, feature_maps, varied, view_count
 
 CLUSTER = 0.8
 SEPARATION = 0.08
-
-_BACKBONE_DECAY = 1e-3
-_MOST_SHIFT = 1 / 14
-_PICTURES_TO_START_FROM = 16
+RATE_AFTER_WARM_UP = 0.1
+"""The share of their rate that the layers after the backbone keep, so as not to unlearn."""
 
 
 @contextmanager
@@ -55,40 +54,26 @@ def fit(
     """Train `model` in place. `pictures` gives the encoded training pictures of some rows."""
     if (empty := np.setdiff1d(model.owners.numpy(force=True), labels)).size:
         raise InputError(f"class {empty[0]} has no training pictures to take prototypes from")
-    descent = _Descent(model.requires_grad_().eval(), labels, recipe, bookmark)
+    model.requires_grad_().eval()
+    warm, joint, cases = recipe.warm_epochs, recipe.joint_epochs, len(labels)
+    descent = _Descent(model, labels, recipe, bookmark)
+    with seeded(recipe.seed):
+        sample = sample_maps(model.features, pictures, cases, recipe)
     done = bookmark.restore(model, descent.optimiser) if bookmark else 0
-    warm, joint = recipe.warm_epochs, recipe.joint_epochs
-    cached = partial(_feature_maps, model, pictures, len(labels), recipe.batch_size, each)
-    maps = cached() if done < warm else None
-    if maps is not None:
-        if not done:
-            _spread_prototypes(model, maps, labels, recipe.seed)
-        each(partial(descent.warm_epoch, maps), range(done, warm), "Warm-up")
-    for epoch in range(max(done, warm), warm + joint):
-        descent.joint_epoch(pictures, each, epoch)
+    cached = partial(feature_maps, model.features, pictures, cases, recipe, each)
+    maps = cached(view_count(cases, recipe)) if done < warm else None
+    with standardised(model, sample):
+        if maps is not None:
+            if not done:
+                with seeded(recipe.seed) as rng:
+                    spread_prototypes(model, maps, labels, rng)
+            each(partial(descent.warm_epoch, maps), range(done, warm), "Warm-up")
+        for epoch in range(max(done, warm), warm + joint):
+            descent.joint_epoch(pictures, each, epoch)
     # From here on nothing before the prototypes may move, batch-norm statistics included.
     model.eval()
-    maps = cached() if joint or maps is None else maps
+    maps = cached(1) if joint or maps is None else maps
     each(partial(_finish, model, maps, labels), [recipe], "Push, prune and refit the head")
-
-
-@torch.no_grad()
-def _spread_prototypes(model: ProtoPNet, maps: Reader, labels: Indices, seed: int) -> None:
-    """Start them on varied patches of their class, as k-means++ does.
-
-    Only a winning patch gets a gradient, so prototypes that all start nearest to a plain backdrop
-    would never see the object.
-    """
-    owners = model.owners.numpy(force=True)
-    with seeded(seed) as rng:
-        for label in np.unique(owners):
-            rows = rng.permutation(np.flatnonzero(labels == label))[:_PICTURES_TO_START_FROM]
-            patches = model.patches(maps(rows)).flatten(0, 1)
-            distances = (patches - patches.mean(0)).square().sum(1)
-            for prototype in np.flatnonzero(owners == label):
-                chosen = patches[torch.multinomial(distances.nan_to_num() + 1e-30, 1)[0]]
-                model.prototype_vectors[prototype] = chosen
-                distances = distances.minimum((patches - chosen).square().sum(1))
 
 
 def loss(model: ProtoPNet, maps: Tensor, labels: Tensor) -> Tensor:
@@ -110,28 +95,30 @@ class _Descent:
     bookmark: Bookmark | None
 
     def __post_init__(self) -> None:
-        self._rates = [self.recipe.backbone_rate, self.recipe.rate, self.recipe.rate]
         model, decay = self.model, self.recipe.weight_decay
         groups: list[dict[str, Any]] = [
-            {"params": list(model.features.parameters()), "weight_decay": _BACKBONE_DECAY},
+            {"params": list(model.features.parameters())},
             {"params": list(model.add_on_layers.parameters()), "weight_decay": decay},
             {"params": [model.prototype_vectors]},
         ]
         self.optimiser = torch.optim.Adam(groups, fused=True)
+        self._trained_norms = trained_norms(model.features)
 
-    def warm_epoch(self, maps: Reader, epoch: int) -> None:
-        with self._epoch(epoch, epoch / self.recipe.warm_epochs) as (_, shuffled):
+    def warm_epoch(self, maps: FeatureMaps, epoch: int) -> None:
+        with self._epoch(epoch, epoch / self.recipe.warm_epochs) as (rng, shuffled):
             for rows in shuffled:
-                self._step(maps(rows), rows)
+                self._step(maps.any_view(rows, rng), rows)
 
     def joint_epoch(self, pictures: Reader, each: Mapper, epoch: int) -> None:
         own, total = epoch - self.recipe.warm_epochs, self.recipe.joint_epochs
         self.model.train()
+        # A batch's own statistics would change the features that the warm-up was fitted to.
+        for layer in self._trained_norms:
+            layer.eval()
         with self._epoch(epoch, own / total) as (rng, shuffled):
 
             def step(rows: Indices) -> None:
-                batch = augmented(pictures(rows), rng) if self.recipe.augment else pictures(rows)
-                self._step(self.model.features(batch), rows)
+                self._step(self.model.features(varied(pictures(rows), self.recipe, rng)), rows)
 
             each(step, shuffled, f"Joint training, epoch {own + 1} of {total}")
 
@@ -139,12 +126,14 @@ class _Descent:
     def _epoch(
         self, epoch: int, share_done: float
     ) -> Iterator[tuple[np.random.Generator, list[Indices]]]:
-        for group, rate in zip(self.optimiser.param_groups, self._rates, strict=True):
+        recipe, is_joint = self.recipe, epoch >= self.recipe.warm_epochs
+        later = recipe.rate * (RATE_AFTER_WARM_UP if is_joint and recipe.warm_epochs else 1)
+        rates = [recipe.backbone_rate, later, later]
+        for group, rate in zip(self.optimiser.param_groups, rates, strict=True):
             group["lr"] = rate * (1 + math.cos(math.pi * share_done)) / 2
-        with seeded(self.recipe.seed, epoch + 1) as rng, torch.enable_grad():
-            yield rng, even_batches(len(self.labels), self.recipe.batch_size, rng)
+        with seeded(recipe.seed, epoch + 1) as rng, torch.enable_grad():
+            yield rng, even_batches(len(self.labels), recipe.batch_size, rng)
         if self.bookmark:
-            is_joint = epoch >= self.recipe.warm_epochs
             self.bookmark.save(self.model, self.optimiser, epoch + 1, with_backbone=is_joint)
 
     def _step(self, maps: Tensor, rows: Indices) -> None:
@@ -168,35 +157,6 @@ def _some_patches(maps: Tensor, share: float) -> Tensor:
     count = max(round(share * patches.shape[1]), 1)
     chosen = torch.rand(patches.shape[:2]).argsort(1)[:, :count]
     return patches[torch.arange(len(maps))[:, None], chosen][:, None].permute(0, 3, 1, 2)
-
-
-def augmented(pictures: Tensor, rng: np.random.Generator) -> Tensor:
-    height, width = pictures.shape[2:]
-    reach = math.ceil(_MOST_SHIFT * min(height, width))
-    padded = functional.pad(pictures, [reach] * 4, mode="replicate")
-    changed = []
-    for picture in padded:
-        top, left = rng.integers(2 * reach + 1, size=2)
-        window = picture[:, top : top + height, left : left + width]
-        changed.append(window.flip(2) if rng.random() < 0.5 else window)
-    return torch.stack(changed)
-
-
-@torch.no_grad()
-def _feature_maps(
-    model: ProtoPNet, pictures: Reader, cases: int, batch_size: int, each: Mapper
-) -> Reader:
-    """Run the backbone once. Its maps go to a file with no name, as they may not fit in memory."""
-    _, channels, height, width = model.features(pictures(np.arange(1))).shape
-    with tempfile.TemporaryFile() as file:
-        store = np.memmap(file, np.float32, "w+", shape=(cases, height, width, channels))
-
-    def compute(rows: Indices) -> None:
-        store[rows] = model.features(pictures(rows)).permute(0, 2, 3, 1).numpy(force=True)
-
-    each(compute, batches(cases, batch_size), "Running the backbone")
-    device = model.owners.device
-    return lambda rows: torch.from_numpy(store[rows]).permute(0, 3, 1, 2).to(device)
 
 
 def _finish(model: ProtoPNet, maps: Reader, labels: Indices, recipe: Recipe) -> None:

@@ -20,7 +20,14 @@ from auditkit.plugin import open_context
 from auditkit_protopnet import backbones, cli, stages, training
 
 STORED = Path(__file__).parent / "stored"
-QUICK = {"prototypes": 3, "channels": 8, "warm_epochs": 2, "joint_epochs": 2, "augment": True}
+QUICK = {
+    "prototypes": 3,
+    "channels": 8,
+    "warm_epochs": 2,
+    "joint_epochs": 2,
+    "zoom": True,
+    "mirror": True,
+}
 FACTORY = """
 from torch import nn
 def build():

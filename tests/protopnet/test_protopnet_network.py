@@ -62,7 +62,7 @@ def test_a_class_gets_no_more_prototypes_than_it_has_different_pictures():
 
 def test_joint_training_ends_on_patches_and_leaves_the_random_state():
     pixels, labels = squares(36)
-    pictures, recipe = encoded(pixels), Recipe(warm_epochs=1, joint_epochs=2, augment=True)
+    pictures, recipe = encoded(pixels), Recipe(warm_epochs=1, joint_epochs=2, mirror=True)
     with training.seeded(0):
         model = training.new_model(small_network(4), 16, 2, recipe)
     start, state = model.features[0].weight.clone(), torch.get_rng_state()
