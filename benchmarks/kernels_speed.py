@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from torch.nn import functional
 from auditkit import kernels
 
 Call = Callable[[], Tensor]
+CUDA_KERNELS = ("min_distances", "rbf_sums", "head_hvp")
 
 
 @dataclass
@@ -27,9 +28,6 @@ class Case:
     flops: float  # Of the matrix products that our kernel needs, after its own savings.
     ours: Call
     rivals: dict[str, list[Call]]  # Each column shows the fastest of its calls.
-
-
-_CUDA_KERNELS = ("min_distances", "rbf_sums", "head_hvp")
 
 
 def best_time(call: Call, seconds: float = 0.25) -> tuple[Tensor, float]:
@@ -65,11 +63,14 @@ def matrix_product_rate(dtype: torch.dtype) -> float:
     return rate
 
 
-def distance_case(b: int, c: int, n: int, p: int, backward: bool = False) -> Case:
-    patches = torch.rand(b, n, c, requires_grad=backward)
-    prototypes = torch.rand(p, c, requires_grad=backward)
+def distance_case(
+    b: int, c: int, n: int, p: int, backward: bool = False, wide: bool = False
+) -> Case:
+    dtype = torch.float64 if wide else torch.float32
+    patches = torch.rand(b, n, c, dtype=dtype, requires_grad=backward)
+    prototypes = torch.rand(p, c, dtype=dtype, requires_grad=backward)
     maps = patches.detach().transpose(1, 2)[..., None].contiguous().requires_grad_(backward)
-    ones = torch.ones(p, c, 1, 1)
+    ones = torch.ones(p, c, 1, 1, dtype=dtype)
 
     def reference() -> Tensor:
         """ProtoPNet's: two convolutions, then pooling."""
@@ -92,7 +93,7 @@ def distance_case(b: int, c: int, n: int, p: int, backward: bool = False) -> Cas
         return least
 
     return Case(
-        f"min_distances{' + backward' * backward} b={b} c={c} n={n} p={p}",
+        f"min_distances{' + backward' * backward} b={b} c={c} n={n} p={p}{' float64' * wide}",
         2 * b * n * c * p,
         partial(finish, lambda: kernels.min_distances(patches, prototypes)[0]),
         {
@@ -102,9 +103,9 @@ def distance_case(b: int, c: int, n: int, p: int, backward: bool = False) -> Cas
     )
 
 
-def rbf_case(n: int, m: int | None, c: int, columns: bool = False) -> Case:
-    points, gamma = torch.randn(n, c), 0.5 / c
-    others = points if m is None else torch.randn(m, c)
+def rbf_case(n: int, m: int | None, c: int, columns: bool = False, wide: bool = False) -> Case:
+    points, gamma = torch.randn(n, c, dtype=torch.float64 if wide else torch.float32), 0.5 / c
+    others = points if m is None else torch.randn(m, c, dtype=points.dtype)
     point_terms = -gamma * points.square().sum(1, keepdim=True)
     # A GPU gains either from blocks that fit its cache, or from few launches.
     sizes = (2**21,) if points.is_cpu else (2**23, 2**29)
@@ -124,8 +125,9 @@ def rbf_case(n: int, m: int | None, c: int, columns: bool = False) -> Case:
         return finish(multiply(x, scaled, other_terms).add_(terms).exp_() for x, terms in pairs)
 
     kernel = kernels.rbf_columns if columns else kernels.rbf_sums
+    against = "symmetric" if m is None else f"m={m}"
     return Case(
-        f"{kernel.__name__} n={n} {'symmetric' if m is None else f'm={m}'} c={c}",
+        f"{kernel.__name__} n={n} {against} c={c}{' float64' * wide}",
         n * c * (n if m is None else 2 * m),
         partial(kernel, points, others, gamma),
         {
@@ -274,6 +276,20 @@ def cases() -> Iterator[Case]:
     yield curvature_case(9000, (57, 100, 50, 2), 16, gauss_newton=True, wide=True)
 
 
+def larger_cases() -> Iterator[Case]:
+    """For a GPU. The CUDA kernels were not tuned on these."""
+    yield distance_case(256, 128, 196, 2000)
+    yield distance_case(16, 768, 577, 1000)
+    yield distance_case(1, 384, 200_000, 1000)
+    yield distance_case(1, 50, 300_000, 500, wide=True)
+    yield rbf_case(30_000, None, 100)
+    yield rbf_case(5000, 40_000, 768)
+    yield rbf_case(15_000, None, 50, wide=True)
+    yield curvature_case(50_000, (2048, 100), 8)
+    yield curvature_case(100_000, (768, 20), 16)
+    yield curvature_case(300_000, (40, 4), 50, wide=True)
+
+
 def compare(case: Case, rates: dict[torch.dtype, float]) -> list[str]:
     result, ours = best_time(case.ours)
     cells = [case.name, f"{1e3 * ours:.3g}"]
@@ -296,7 +312,8 @@ def compare_on_gpu(case: Case) -> list[str]:
         exact = case.ours().detach()
 
     def fastest(calls: list[Call]) -> tuple[float, str]:
-        result, seconds = min((best_time(call, 0.04) for call in calls), key=lambda run: run[1])
+        call = min(calls, key=lambda call: best_time(call, 0.01)[1])
+        result, seconds = best_time(call, 0.1)
         error = float((result.detach() - exact).abs().max() / exact.abs().max())
         assert error < 1e-2, case.name
         return seconds, f"{error:.0e}"
@@ -314,14 +331,14 @@ def compare_on_gpu(case: Case) -> list[str]:
 
 def print_gpu_table(chosen: Iterator[Case], device: str) -> None:
     print(torch.cuda.get_device_name(device))
-    print("\n| Case | Ours | Best torch | With TF32 | Their errors |\n|---|--:|--:|--:|--:|")
+    print("\n| Case | Ours | Best torch | With TF32 | Errors of the three |\n|---|--:|--:|--:|--:|")
     allow_tf32(False)
     while True:
         with torch.device(device):  # It slows every torch call, so it ends before the timing.
             case = next(chosen, None)
         if case is None:
             return
-        if case.name.startswith(_CUDA_KERNELS):
+        if case.name.startswith(CUDA_KERNELS):
             print("|", " | ".join(compare_on_gpu(case)), "|", flush=True)
 
 
@@ -335,7 +352,8 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    chosen = (case for case in cases() if options.only in case.name)
+    every = cases() if options.device == "cpu" else chain(cases(), larger_cases())
+    chosen = (case for case in every if options.only in case.name)
     with kernels.use_backend(options.backend):
         backend, threads = kernels.backend(options.device), torch.get_num_threads()
         print(f"{backend}, {threads} threads, torch {torch.__version__}")
