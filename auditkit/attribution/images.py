@@ -55,8 +55,10 @@ class Regions:
         """That of one painted picture. Empty where `painted` cannot be used."""
         return () if self._tensors is None else tuple(self._tensors.shape[1:])
 
-    def blocks(self, keep: Masks) -> Iterator[Masks]:
-        return (keep[start : start + self._block] for start in range(0, len(keep), self._block))
+    def blocks(self, keep: Masks, times: int = 1) -> Iterator[Masks]:
+        """Of `times` the usual size."""
+        size = times * self._block
+        return (keep[start : start + size] for start in range(0, len(keep), size))
 
     def scores(self, scorer: Scorer, keep: Masks) -> Floats:
         return np.concatenate([self._score(scorer, block) for block in self.blocks(keep)])

@@ -28,9 +28,11 @@ class Route:
 
     def logits(self, keep: Masks) -> Floats | None:
         """None if the network cannot be run this way."""
+        # Smaller activations allow more pictures at once, and so fewer passes over the weights.
+        blocks = self.regions.blocks(keep, 2 if self.rounds or self.stem else 1)
         try:
             with torch.no_grad(), in_bfloat16(self.network) if self.rounds else nullcontext():
-                parts = [self._logits(block) for block in self.regions.blocks(keep)]
+                parts = [self._logits(block) for block in blocks]
         except MemoryError:
             raise
         except Exception:  # the plain way raises it again, if it is the network's own fault

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from auditkit.subject.network import Network
+
+_nans: WeakKeyDictionary[Network, Tensor] = WeakKeyDictionary()
 
 
 class Reached(BaseException):
@@ -38,10 +41,11 @@ def back_half(network: Network, layer: str, output: Tensor, shape: Sequence[int]
     """
     skipped = {name: network.layers[name] for name in finished_by(network, layer)}
     widest = max(map(math.prod, [shape, *skipped.values()]))
-    nothing = _nothing(widest * max(len(output), network.batch_size), output.device)
+    if len(_nans.get(network, ())) < widest * len(output):
+        _nans[network] = torch.full((widest * len(output),), torch.nan, device=output.device)
 
     def blank(each: Sequence[int], *_inputs: Any, **_named: Any) -> Tensor:
-        return nothing[: len(output) * math.prod(each)].view(-1, *each)
+        return _nans[network][: len(output) * math.prod(each)].view(-1, *each)
 
     with torch.no_grad(), ExitStack() as edits:
         for name, each in skipped.items():
@@ -73,8 +77,3 @@ def standing_in(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None
         del module.forward
         if own is not None:
             module.forward = own
-
-
-@lru_cache(maxsize=1)
-def _nothing(size: int, device: torch.device) -> Tensor:
-    return torch.full((size,), torch.nan, device=device)

@@ -78,7 +78,10 @@ class Network(Model):
                 }
             )
 
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: Batch, laid_out: bool = False) -> Encoded:
+        """With `laid_out`, pictures come as that method would give them, without its copy."""
+        if isinstance(self.encoder, ImageEncoder):
+            return self._place(self.encoder(batch, laid_out and self.takes_channels_last))
         return self._place_all(self.encoder(batch))
 
     def view(self, batch: Sequence[Image]) -> list[Image]:
@@ -90,10 +93,11 @@ class Network(Model):
             return self.encoder.view(batch)
         return [image.copy() for image in batch]
 
-    def encode_view(self, images: Sequence[Image]) -> Encoded:
+    def encode_view(self, images: Sequence[Image], laid_out: bool = False) -> Encoded:
         """Encode pictures from `view`, changed or not, with no second resize or crop."""
         if isinstance(self.encoder, ImageEncoder):
-            return self._place(self.encoder.encode_view(images))
+            is_last = laid_out and self.takes_channels_last
+            return self._place(self.encoder.encode_view(images, is_last))
         return self.encode(images)
 
     def forward(self, encoded: Encoded) -> Tensor:
@@ -156,8 +160,7 @@ class Network(Model):
                         lambda _module, inputs: head_inputs.append(inputs[0].clone())
                     )
                 )
-            encoded = self.encode(batch)
-            logits = self.forward(encoded if layers else self.laid_out(encoded)).double().cpu()
+            logits = self.forward(self.encode(batch, laid_out=not layers)).double().cpu()
         embeddings = _to_numpy(head_inputs[0].flatten(1)) if head_inputs else None
         if self.task == "regression":
             return replace(from_amounts(logits.numpy(), embeddings), activations=activations)

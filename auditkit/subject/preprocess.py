@@ -21,15 +21,18 @@ class ImageEncoder:
     def __init__(self, preprocess: Preprocess) -> None:
         self.preprocess = preprocess
 
-    def __call__(self, images: Sequence[Image.Image]) -> Tensor:
-        return self.encode_view(self._framed(images))
+    def __call__(self, images: Sequence[Image.Image], channels_last: bool = False) -> Tensor:
+        return self.encode_view(self._framed(images), channels_last)
 
     def view(self, images: Sequence[Image.Image]) -> list[Image.Image]:
         """New RGB pictures, resized and cropped."""
         return [image.convert("RGB") for image in self._framed(images)]
 
-    def encode_view(self, images: Sequence[Image.Image]) -> Tensor:
-        """Scale and normalise pictures that are already resized and cropped."""
+    def encode_view(self, images: Sequence[Image.Image], channels_last: bool = False) -> Tensor:
+        """Scale and normalise pictures that are already resized and cropped.
+
+        `channels_last` chooses the memory format. The shape and the numbers are the same.
+        """
         if len(sizes := {image.size for image in images}) > 1:
             shown = " and ".join(f"{height} × {width}" for width, height in sorted(sizes)[:2])
             raise InputError(
@@ -37,13 +40,30 @@ class ImageEncoder:
                 "trained on, as in [model.preprocess] resize = [224, 224]"
             )
         steps, (width, height) = self.preprocess, images[0].size
-        planes = b"".join(self._planes(image) for image in images)
+        mean, std = (
+            np.broadcast_to(np.array(each, np.float32), steps.channels)
+            for each in (steps.mean, steps.std)
+        )
+        shape: tuple[int, ...]
+        if channels_last:
+            content = b"".join(self._in_mode(image).tobytes() for image in images)
+            shape, mean, std = (
+                (-1, width * steps.channels),
+                np.tile(mean, width),
+                np.tile(std, width),
+            )
+        else:
+            content = b"".join(self._planes(image) for image in images)
+            shape, mean, std = (-1, steps.channels, height * width), mean[:, None], std[:, None]
         # In numpy: torch's threads would go on spinning, on the cores that the next resize needs.
-        values = np.divide(np.frombuffer(planes, np.uint8), np.float32(255), dtype=np.float32)
-        values = values.reshape(len(images), steps.channels, height, width)
-        values -= np.array(steps.mean, np.float32).reshape(-1, 1, 1)
-        values /= np.array(steps.std, np.float32).reshape(-1, 1, 1)
-        return torch.from_numpy(values)
+        values = np.divide(np.frombuffer(content, np.uint8), np.float32(255), dtype=np.float32)
+        values = values.reshape(shape)
+        if mean.any() or (std != 1).any():
+            values -= mean
+            values /= std
+        if channels_last:
+            return torch.from_numpy(values).view(-1, height, width, steps.channels).movedim(3, 1)
+        return torch.from_numpy(values).view(-1, steps.channels, height, width)
 
     def _frame(self, image: Image.Image) -> Image.Image:
         steps = self.preprocess

@@ -139,8 +139,8 @@ def _describe_screen(trials: Trials) -> dict[str, str]:
         return {}
     return {
         "Arithmetic": f"bfloat16, which on {screen.tried} changed pictures moved the log-odds by "
-        f"up to {wording.number(screen.error, 2)}. Decisions within three times that of changing "
-        "were made again in float32."
+        f"about {wording.number(screen.error, 2)}. Decisions within "
+        f"{wording.number(screen.margin, 2)} of changing were made again in float32."
     }
 
 

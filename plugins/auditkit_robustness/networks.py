@@ -14,8 +14,7 @@ from auditkit import stats
 from auditkit.plugin import Floats, Network, Task, batches, in_bfloat16
 
 _OPERATIONS_TO_MOVE_A_VALUE = 100
-_MARGIN, _ALARM = 3, 2
-"""In multiples of the largest error in the trial."""
+_ERRORS_IN_A_MARGIN = 4
 _MOST_IN_DOUBT = 0.25
 
 
@@ -25,7 +24,11 @@ class Screen:
     task: Task
     tried: int
     error: float
-    """The most by which bfloat16 moved the log-odds of one class against another in the trial."""
+    """The root mean square of `_errors` in the trial."""
+
+    @property
+    def margin(self) -> float:
+        return _ERRORS_IN_A_MARGIN * self.error
 
     def probabilities(self, pictures: Sequence[Image]) -> Floats:
         """Near enough to give the decisions of float32."""
@@ -34,7 +37,7 @@ class Screen:
             return probabilities(self.network, pictures)
         if len(close := np.flatnonzero(self.in_doubt(logits))):
             exact = _logits(self.network, [pictures[at] for at in close.tolist()])
-            if not _error(logits[close], exact) <= _ALARM * self.error:
+            if not (_errors(logits[close], exact) <= self.margin).all():
                 return probabilities(self.network, pictures)
             logits[close] = exact
         return _softmax(logits)
@@ -43,9 +46,9 @@ class Screen:
         """Whether it would change if its class lost the margin, or the positive class won it."""
         decisions, rows = self.task.decide(_softmax(logits)), np.arange(len(logits))
         lowered, raised = logits.copy(), logits.copy()
-        lowered[rows, decisions] -= _MARGIN * self.error
+        lowered[rows, decisions] -= self.margin
         if self.task.positive is not None:
-            raised[:, self.task.positive] += _MARGIN * self.error
+            raised[:, self.task.positive] += self.margin
         changes = [self.task.decide(_softmax(moved)) != decisions for moved in (lowered, raised)]
         doubt: stats.Flags = changes[0] | changes[1]
         return doubt
@@ -57,7 +60,8 @@ def try_screen(
     """None if bfloat16 fails, or would leave too many of the `usual` logits in doubt to pay."""
     if (rounded := _rounded_logits(network, trial)) is None:
         return None
-    screen = Screen(network, task, len(trial), _error(rounded, _logits(network, trial)))
+    errors = _errors(rounded, _logits(network, trial))
+    screen = Screen(network, task, len(trial), float(np.sqrt(np.square(errors).mean())))
     pays = np.isfinite(screen.error) and screen.in_doubt(usual).mean() <= _MOST_IN_DOUBT
     return screen if pays else None
 
@@ -82,8 +86,8 @@ def operations(network: Network) -> float:
 
 def _logits(network: Network, pictures: Sequence[Image], rounds: bool = False) -> Floats:
     parts = []
-    for rows in batches(len(pictures), network.batch_size):
-        encoded = network.laid_out(network.encode_view([pictures[at] for at in rows]))
+    for rows in batches(len(pictures), network.batch_size * (2 if rounds else 1)):
+        encoded = network.encode_view([pictures[at] for at in rows], laid_out=True)
         with torch.no_grad(), in_bfloat16(network) if rounds else nullcontext():
             parts.append(network.forward(encoded).double().cpu().numpy())
     return np.concatenate(parts)
@@ -99,8 +103,9 @@ def _rounded_logits(network: Network, pictures: Sequence[Image]) -> Floats | Non
     return logits if np.isfinite(logits).all() else None
 
 
-def _error(rounded: Floats, exact: Floats) -> float:
-    return float(np.ptp(rounded - exact, axis=1).max())
+def _errors(rounded: Floats, exact: Floats) -> Floats:
+    """For each picture, the most by which the log-odds of one class against another moved."""
+    return np.asarray(np.ptp(rounded - exact, axis=1))
 
 
 def _softmax(logits: Floats) -> Floats:

@@ -39,9 +39,11 @@ def _each(edit: Edit, pictures: Batch, rng: np.random.Generator) -> Batch:
 def _noisy(picture: Image.Image, rng: np.random.Generator) -> Image.Image:
     pixels = np.asarray(picture)
     # A grey scan never has coloured noise.
-    channels = 1 if (pixels == pixels[..., :1]).all() else 3
-    noise = 255 * _NOISE * rng.standard_normal((*pixels.shape[:2], channels), np.float32)
-    return Image.fromarray((pixels + noise).round().clip(0, 255).astype(np.uint8))
+    is_grey = all(np.array_equal(pixels[..., 0], pixels[..., band]) for band in (1, 2))
+    noise = rng.standard_normal((*pixels.shape[:2], 1 if is_grey else 3), np.float32)
+    noise *= 255 * _NOISE
+    noisy = pixels + noise
+    return Image.fromarray(np.rint(noisy, out=noisy).clip(0, 255, out=noisy).astype(np.uint8))
 
 
 def _blurred(picture: Image.Image, _: np.random.Generator) -> Image.Image:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from auditkit.errors import InputError
 from auditkit.plugin import ImageEncoder, Preprocess
@@ -77,3 +78,16 @@ def test_mixed_sizes_get_one_line(tmp_path):
 def test_a_grey_model_is_pointed_to_channels():
     with pytest.raises(InputError, match=r"shape \[3, 10, 12\].*set channels or resize"):
         subject_of(small_cnn(channels=1), ([noise(), noise()], [0, 1]))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [{}, {"mean": [0.4, 0.5, 0.6], "std": [0.2]}, {"channels": 1, "mean": [0.5], "std": [0.3]}],
+)
+def test_channels_last_changes_only_the_memory_format(steps):
+    pixels = np.random.default_rng(0).integers(0, 256, (3, 5, 7, 3), dtype=np.uint8)
+    encoder, pictures = ImageEncoder(Preprocess(**steps)), list(map(Image.fromarray, pixels))
+    plain, last = encoder(pictures), encoder(pictures, channels_last=True)
+    assert torch.equal(plain, last)
+    assert plain.is_contiguous()
+    assert last.is_contiguous(memory_format=torch.channels_last)
