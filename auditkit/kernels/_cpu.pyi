@@ -45,12 +45,36 @@ class Runner:
         layers: list[tuple[int, int, list[Array | None]]],
     ) -> None: ...
     def nearest_points(
-        self, threads: Threads, rows: Array, queries: Array, wanted: int, row_marks: Array, query_marks: Array, row_categories: Array, query_categories: Array, costs: Array
+        self,
+        threads: Threads,
+        rows: Array,
+        queries: Array,
+        wanted: int,
+        row_marks: Array,
+        query_marks: Array,
+        row_categories: Array,
+        query_categories: Array,
+        costs: Array,
     ) -> tuple[Array, Array]: ...
     def nearest_codes(
-        self, threads: Threads, rows: Array, queries: Array, wanted: int, row_marks: Array, query_marks: Array
+        self,
+        threads: Threads,
+        rows: Array,
+        queries: Array,
+        wanted: int,
+        row_marks: Array,
+        query_marks: Array,
     ) -> tuple[Array, Array]: ...
-    def tree_shap(self, threads: Threads, cells: Array, forest: tuple[Array, ...], outputs: int) -> Array: ...
-    def tree_leaves(self, threads: Threads, cells: Array, forest: tuple[Array, ...], outputs: int, numbers: Array) -> Array: ...
+    def tree_shap(
+        self, threads: Threads, cells: Array, forest: tuple[Array, ...], outputs: int
+    ) -> Array: ...
+    def tree_leaves(
+        self,
+        threads: Threads,
+        cells: Array,
+        forest: tuple[Array, ...],
+        outputs: int,
+        numbers: Array,
+    ) -> Array: ...
 
 def runners() -> list[Runner]: ...

@@ -13,7 +13,7 @@ from auditkit import kernels
 def results(points, probabilities):
     return [
         *kernels.min_distances(points[None], points[:9] + 0.5),
-        kernels.rbf_sums(points, points, 0.1, points[:, 0]),
+        kernels.rbf_sums(points, points, 0.1, points[:, 0] * 2),
         kernels.rbf_columns(points, points[:2], 0.1),
         kernels.head_hvp(points, probabilities, points[:6].reshape(2, 3, -1), damping=0.5),
     ]
