@@ -65,11 +65,17 @@ def evidence_differences(
     before, after = (side.model_dump(mode="json", exclude=digests) for side in (old, new))
     differences = list(_differences(old.method, before, after, tolerance))
     for file in (array_file(old.method, name) for name in old.arrays):
-        was, now = (read_array(read(file)) for read in readers)
-        if was is None or now is None or was.shape != now.shape:
+        first, again = (read_array(read(file)) for read in readers)
+        if first is None or again is None or first.shape != again.shape:
             differences.append(f"{file}: missing, or of another shape")
-        elif count := int((~np.isclose(was, now, tolerance, tolerance, equal_nan=True)).sum()):
-            differences.append(f"{file}: {count:,} of {was.size:,} values differ")
+        elif count := int((~np.isclose(first, again, tolerance, tolerance, equal_nan=True)).sum()):
+            differences.append(f"{file}: {count:,} of {first.size:,} values differ")
+    if differences:  # a likely cause, such as a processor on which it takes other arithmetic
+        differences += [
+            f"{old.method} worked differently. {key}: was {was!r}, and is now {now!r}"
+            for key in {**old.procedure, **new.procedure}
+            if (was := old.procedure.get(key)) != (now := new.procedure.get(key))
+        ]
     return differences
 
 

@@ -52,9 +52,11 @@ def test_the_demo_reproduces_and_an_altered_figure_does_not(demo, tmp_path):
     assert cli("reproduce", copy, audit_file).code == 0
     evidence = json.loads((copy / "evidence" / "performance.json").read_text())
     evidence["metrics"]["auc"]["value"] += 0.001
+    evidence["procedure"]["arithmetic"] = "bfloat16"
     (copy / "evidence" / "performance.json").write_text(json.dumps(evidence))
     ran = cli("reproduce", copy, audit_file)
     assert (ran.code, "performance.metrics.auc.value: was" in ran.out) == (1, True)
+    assert "performance worked differently. arithmetic: was 'bfloat16'" in ran.out
 
 
 def test_another_process_gives_byte_identical_evidence(demo, tmp_path):
