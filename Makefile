@@ -5,6 +5,9 @@ BIN := $(VENV)/bin
 OUT ?= out/demo-$(shell date +%Y%m%d-%H%M%S)
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 
+# Python would otherwise compile every library afresh in each process.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench schemas
 
 demo: $(VENV)/.core
@@ -26,6 +29,7 @@ lint: $(VENV)/.development
 
 bench: $(VENV)/.development
 	$(BIN)/pip install -q -r benchmarks/requirements.txt
+	-$(BIN)/python -m compileall -qq -j0 $(VENV)/lib auditkit plugins benchmarks
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/all.py $(ONLY)
 
 schemas: $(VENV)/.core
