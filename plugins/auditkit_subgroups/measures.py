@@ -66,8 +66,6 @@ class Measure:
 
     def contrast(self, codes: Indices, groups: int) -> Contrast:
         """Rates: Fisher's mid-p for "higher in the group". Otherwise a two-sided z-test."""
-        from scipy.stats import hypergeom
-
         codes, values = codes[self.counted], self.values[self.counted].astype(float)
         people = None if self.people is None else self.people[self.counted]
         inside = np.bincount(codes, minlength=groups)
@@ -84,14 +82,22 @@ class Measure:
         inflation = np.maximum(together / np.maximum(alone, 1e-300), 1)[tested]
         if self.is_rate:
             counts = np.array([sums, inside, values.sum() - sums, outside])[:, tested]
-            hits, size, other_hits, other_size = np.rint(counts / inflation).astype(int)
-            chance = (size + other_size, hits + other_hits, size)
-            p_values[tested] = hypergeom.sf(hits, *chance) + hypergeom.pmf(hits, *chance) / 2
+            tables = np.rint(counts / inflation).astype(int).T
+            p_values[tested] = [fisher_mid_p(*table) for table in tables]
         else:
             pooled = residuals.var() * (1 / inside[tested] + 1 / outside[tested])
             spread = np.maximum(pooled * inflation, together[tested]).clip(min=1e-300)
             p_values[tested] = 2 * special.ndtr(-np.abs(own - rest)[tested] / np.sqrt(spread))
         return Contrast(own, rest, p_values)
+
+
+def fisher_mid_p(hits: int, size: int, other_hits: int, other_size: int) -> float:
+    """The chance of more hits, and half that of as many. SciPy's takes 0.3 s to import."""
+    total = hits + other_hits
+    possible = np.arange(max(total - other_size, 0), min(total, size) + 1)
+    cells = [possible, size - possible, total - possible, other_size - total + possible]
+    chances = special.softmax(-special.gammaln(np.add(cells, 1)).sum(axis=0))
+    return float(chances @ np.heaviside(possible - hits, 0.5))
 
 
 def _gap_variance(residuals: Floats, codes: Indices, people: Indices | None, groups: int) -> Floats:

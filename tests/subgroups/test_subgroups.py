@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from fairlearn import metrics as fair
 from scipy import special
+from scipy.stats import hypergeom
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, roc_auc_score
 
@@ -11,7 +12,7 @@ from auditkit.errors import InputError
 from auditkit.grouping import Group, Grouping
 from auditkit_subgroups.gaps import compare, supported
 from auditkit_subgroups.groups import intersections
-from auditkit_subgroups.measures import Measure, widest_gap
+from auditkit_subgroups.measures import Measure, fisher_mid_p, widest_gap
 from subjects import audit_with, fit_pipeline, german_credit
 
 SEEDS = range(20)
@@ -281,3 +282,12 @@ def test_few_positives_are_counted_as_people():
     for data, is_blank in [({}, False), ({"person": "who"}, True)]:
         rows = with_counts(counts, **data).evidence["subgroups"].exhibits[1].rows
         assert (rows[0][4] is None) == is_blank
+
+
+def test_the_mid_p_value_is_scipys():
+    rng = np.random.default_rng(0)
+    for size, other_size in np.exp(rng.uniform(0, 13, (60, 2))).astype(int):
+        hits, other_hits = rng.binomial([size, other_size], rng.random() * np.array([1, 0.97]))
+        law = hypergeom(size + other_size, hits + other_hits, size)
+        expected = law.sf(hits) + law.pmf(hits) / 2
+        assert fisher_mid_p(hits, size, other_hits, other_size) == pytest.approx(expected, rel=1e-6)
