@@ -1,5 +1,6 @@
 """The ``auditkit`` command. Each subcommand imports what it needs only when it runs."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -15,6 +16,7 @@ from auditkit.errors import InputError
 def main() -> NoReturn:
     # By default the collector takes a sixth of a short run, sweeping what the libraries import.
     gc.set_threshold(100_000, 10, 10)
+    atexit.register(gc.freeze)  # nor is a last sweep needed on the way out
     signal.signal(signal.SIGTERM, _interrupt)
     try:
         app(prog_name="auditkit")

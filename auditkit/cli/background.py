@@ -4,6 +4,7 @@ Each side imports its own libraries, on a core of its own. And whatever the user
 does there, even ``os._exit(0)``, only the parent chooses the exit code.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -38,6 +39,7 @@ def in_background() -> Iterator[Callable[[Work], Work]]:
     child = forking.Process(target=_serve, args=(theirs,))
     child.start()
     theirs.close()
+    gc.disable()  # this side only renders and exits
     stop = child.kill
 
     def start(work: Work) -> Work:
