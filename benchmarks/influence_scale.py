@@ -32,11 +32,11 @@ def table(name, target, dropped, recode=lambda labels: labels):
     }
 
 
-def resnet(pictures, labels):
-    """ResNet-18, with a new head fitted to these pictures."""
+def resnet(pictures, labels, name="resnet18"):
+    """A ResNet, with a new head fitted to these pictures."""
     import timm
 
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    model = timm.create_model(f"{name}.a1_in1k", pretrained=True, num_classes=0).eval()
     with torch.no_grad():
         features = torch.cat([model(batch) for batch in pictures.split(32)])
     head = LogisticRegression(C=0.1, max_iter=1000).fit(features, labels)
@@ -64,7 +64,7 @@ def head(folder):
     }
 
 
-def flowers(folder, every=1):
+def flowers(folder, every=1, name="resnet18"):
     root = Path(os.environ["AUDITKIT_DATA"], "flowers")
     for split in ("train", "test"):
         for file in sorted(root.glob(f"{split}/*/*.jpg"))[::every]:
@@ -73,7 +73,7 @@ def flowers(folder, every=1):
     files = sorted(folder.glob("train/*/*.jpg"))[::3]
     pixels = np.stack([Image.open(file).convert("RGB").resize((224, 224)) for file in files])
     model = resnet(
-        torch.tensor(pixels).permute(0, 3, 1, 2) / 255, [file.parent.name for file in files]
+        torch.tensor(pixels).permute(0, 3, 1, 2) / 255, [file.parent.name for file in files], name
     )
     config = {
         "model": {"preprocess": {"resize": [224, 224]}},

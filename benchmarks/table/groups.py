@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -44,58 +45,61 @@ def evidence(bench, out, method):
     return json.loads((bench.folder / out / "evidence" / f"{method}.json").read_text())
 
 
-def against_peers(bench, subject, title, ours):
-    """Both whole processes, and then each method within them."""
-    steps, whole = bench.call(f"peers:{subject}", f"{subject}-dossier")
-    yield replace(ours, work=f"{title}: `auditkit run`"), replace(whole, tool="all peers")
-    seconds = manifest(bench, f"{subject}-dossier")["seconds"]
-    for step in steps:
-        if step.work in seconds:
-            yield replace(ours, work=f"– its `{step.work}`", seconds=seconds[step.work]), step
+def median(timings):
+    timings = sorted(timings, key=lambda timing: timing.seconds)
+    return timings[len(timings) // 2]
 
 
-def tabular(bench):
-    title = "**Whole audit**, XGBoost on Adult"
-    ours = audit(bench, "run", "adult", "adult-dossier", "--no-cache")
-    steps = bench.call("peers:adult", "adult-dossier")[0]
-    total = replace(steps[0], tool="all peers", seconds=sum(step.seconds for step in steps))
-    yield (
-        replace(bench.call("subjects:evaluate", "adult")[0][0], work=f"{title}: `evaluate`"),
-        total,
-    )
-    yield from against_peers(bench, "adult", title, ours)
-
-
-def flowers(bench, out):
-    """The first run finds an empty cache and fills it, so it serves two groups."""
-    return audit(bench, "run", "flowers", out, AUDITKIT_CACHE_MB="2048")
-
-
-def images(bench):
-    ours = flowers(bench, "flowers-dossier")
-    yield from against_peers(bench, "flowers", "**Whole audit**, ResNet-18 on 800 photos", ours)
+def whole_audit(bench, subject, title, repeats):
+    """Through each interface, the sides taking turns, and then method by method."""
+    ours, theirs = defaultdict(list), defaultdict(list)
+    for repeat in range(repeats):
+        for command in ("run", "check"):
+            out = f"{subject}-{command}-{repeat}"
+            ours[command].append(audit(bench, command, subject, out, "--no-cache"))
+        (evaluated,) = bench.call("subjects:evaluate", subject, repeat=repeat)[0]
+        steps, whole = bench.call(f"peers:{subject}", f"{subject}-run-0", repeat=repeat)
+        ours["evaluate"].append(evaluated)
+        theirs["evaluate"].append(replace(whole, seconds=sum(step.seconds for step in steps)))
+        theirs["run"].append(whole)
+        for step in steps:
+            if step.work in evaluated.values:
+                ours[step.work].append(replace(evaluated, seconds=evaluated.values[step.work]))
+                theirs[step.work].append(step)
+    for way, name in [
+        ("evaluate", "evaluate"),
+        ("check", "auditkit check"),
+        ("run", "auditkit run"),
+    ]:
+        peers = median(theirs["evaluate" if way == "evaluate" else "run"])
+        work = f"**Whole audit**, {title}: `{name}`"
+        yield replace(median(ours.pop(way)), work=work), replace(peers, tool="all peers")
+    for method, timings in ours.items():
+        yield replace(median(timings), work=f"– its `{method}`"), median(theirs[method])
 
 
 def cache(bench):
-    first, again = flowers(bench, "flowers-dossier"), flowers(bench, "flowers-again")
-    same = all(
-        evidence(bench, "flowers-dossier", name) == evidence(bench, "flowers-again", name)
-        for name in manifest(bench, "flowers-dossier")["seconds"]
-    )
-    work = "The image audit again, from the cache"
-    accuracy = "same evidence" if same else "OTHER EVIDENCE"
-    yield replace(again, work=work, accuracy=accuracy), replace(first, tool="its first run")
+    for subject, name in [("flowers", "ResNet-18"), ("resnet50", "ResNet-50")]:
+        outs = f"{subject}-first", f"{subject}-again"
+        first, again = (audit(bench, "check", subject, o, AUDITKIT_CACHE_MB="2048") for o in outs)
+        same = all(
+            evidence(bench, outs[0], method) == evidence(bench, outs[1], method)
+            for method in manifest(bench, outs[0])["seconds"]
+        )
+        work = f"`auditkit check` again, from the cache: {name} on 800 photos"
+        accuracy = "same evidence" if same else "OTHER EVIDENCE"
+        yield replace(again, work=work, accuracy=accuracy), replace(first, tool="its first run")
 
 
 def start(bench):
-    audit(bench, "run", "adult", "adult-dossier", "--no-cache")
+    audit(bench, "run", "adult", "adult-run-0", "--no-cache")
 
     def best(*command):
         runs = bench.once(command, lambda: [bench.time(command) for _ in range(3)])
         return min(runs, key=lambda run: run.seconds)
 
     torch = replace(best(sys.executable, "-c", "import torch"), tool="`import torch`")
-    for arguments in (["--help"], ["verify", "adult-dossier", "--trust", "key.pem"]):
+    for arguments in (["--help"], ["verify", "adult-run-0", "--trust", "key.pem"]):
         yield replace(best(AUDITKIT, *arguments), work=f"`auditkit {arguments[0]}`"), torch
 
 
@@ -145,8 +149,8 @@ GROUPS = {
     "cases": partial(side_by_side, "cases", [(100_000, 64), (7_000, 150)]),
     "measures": partial(side_by_side, "measures", ["German Credit", "Diabetes 130"]),
     "kernels": partial(side_by_side, "kernels", [None]),
-    "tabular": tabular,
-    "images": images,
+    "tabular": partial(whole_audit, subject="adult", title="XGBoost on Adult", repeats=3),
+    "images": partial(whole_audit, subject="flowers", title="ResNet-18 on 800 photos", repeats=1),
     "cache": cache,
     "start": start,
     "scale": scale,

@@ -41,7 +41,7 @@ class Bench:
         self.folder = folder.resolve()
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def call(self, target, *arguments):
+    def call(self, target, *arguments, repeat=0):
         """The timings that ``module:function`` yields, and one for its whole process."""
 
         def run():
@@ -54,7 +54,7 @@ class Bench:
                 timings = pickle.loads(reply.read_bytes())
             return [replace(timing, gigabytes=whole.gigabytes) for timing in timings], whole
 
-        return self.once((target, arguments), run)
+        return self.once((target, arguments, repeat), run)
 
     def auditkit(self, *arguments, **variables):
         """A verdict other than pass is no failure here."""

@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 from table.processes import BENCHMARKS, Timing, timed
@@ -11,7 +12,7 @@ import timm
 
 
 def build():
-    return timm.create_model("resnet18", num_classes=5)
+    return timm.create_model("{name}", num_classes=5)
 """
 
 
@@ -22,22 +23,26 @@ def adult():
     runpy.run_path("adult/train.py")
 
 
-def flowers():
+def flowers(folder="flowers", name="resnet18"):
     import tomli_w
     from safetensors.torch import save_model
 
     import influence_scale
 
-    folder = Path("flowers")
-    config, given = influence_scale.flowers(folder)
+    folder = Path(folder)
+    config, given = influence_scale.flowers(folder, name=name)
     save_model(given["model"], folder / "net.safetensors")
-    (folder / "net.py").write_text(NETWORK)
+    (folder / "net.py").write_text(NETWORK.format(name=name))
     audit = {
         "system": {"name": "Flowers"},
         "model": config["model"] | {"factory": "net.py:build", "weights": "net.safetensors"},
         "data": {"train": "train", "test": "test"},
     }
     (folder / "audit.toml").write_text(tomli_w.dumps(audit))
+
+
+def resnet50():
+    flowers("resnet50", "resnet50")
 
 
 def _evaluated(config, **given):
@@ -49,8 +54,7 @@ def _evaluated(config, **given):
 
 
 def evaluate(subject):
-    import xgboost  # noqa: F401 (the peers are not timed on their imports either)
-
+    import_module("xgboost" if subject == "adult" else "timm")  # as for the peers, not timed
     return _evaluated(f"{subject}/audit.toml")
 
 
