@@ -168,7 +168,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--size", type=int, help="resize each picture to this square")
     parser.add_argument("--joint", action="store_true")
-    parser.add_argument("--cache", help="a folder that keeps the feature maps between runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        compare(options.seeds, options.size, options.joint, options.cache or scratch)
+        compare(options.seeds, options.size, options.joint, scratch)

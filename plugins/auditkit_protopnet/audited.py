@@ -72,6 +72,9 @@ class Audited:
         assert isinstance(encoded, Tensor)
         return encoded
 
+    def decide(self, matches: Matches) -> Indices:
+        return self.context.subject.task.decide(matches.logits.double().softmax(1).numpy())
+
     @torch.no_grad()
     def match(self, pictures: Tensor) -> Matches:
         parts = [self.model.explain(part) for part in pictures.split(self.network.batch_size)]

@@ -69,15 +69,16 @@ def explain_decision(context: Context[Any], case: str, versus: int) -> Explanati
     for prototype in pictured:
         side = versus if pushes[prototype] < 0 else decided
         similarity, weight = similarities[prototype], audited.weights[side, prototype]
+        is_alike = _is_alike(audited, prototype, similarity)
         title = (
-            f"For {subject.class_name(side)}: similarity {wording.number(float(similarity))} × "
-            f"weight {wording.number(weight)} = {wording.number(similarity * weight)}"
+            f"For {subject.class_name(side)}{'' if is_alike else ' (a weak match)'}: similarity "
+            f"{wording.number(float(similarity))} × weight {wording.number(weight)} = "
+            f"{wording.number(similarity * weight)}"
         )
         source = int(closest[:, prototype].argmax())
-        this = album.example(data, row, prototype, "This")
-        that = album.example(
-            context.train, source, prototype, f"looks like {audited.name(prototype)}"
-        )
+        this = album.example(data, row, prototype, "This", with_effect=True)
+        likeness = f"{'looks like' if is_alike else 'is compared with'} {audited.name(prototype)}"
+        that = album.example(context.train, source, prototype, likeness)
         shelves.append(Shelf(title=title, examples=[this, that]))
     scores = [f"{wording.number(logits[c])} for {subject.class_name(c)}" for c in (decided, versus)]
     return Explanation(
@@ -95,6 +96,17 @@ def explain_decision(context: Context[Any], case: str, versus: int) -> Explanati
         checks=checks,
         pictures=album.pictures,
     )
+
+
+def _is_alike(audited: Audited, prototype: int, similarity: float) -> bool:
+    """Every picture has a best match. A good one is more typical of the class than of others."""
+    train = audited.context.train
+    usual, own = (
+        audited.similarities(train)[:, prototype],
+        train.labels == audited.owners[prototype],
+    )
+    middle = np.mean([np.median(usual[side]) for side in (own, ~own) if side.any()])
+    return bool(similarity >= middle)
 
 
 def _sum_table(audited: Audited, similarities: Floats, decided: int, versus: int) -> Table:

@@ -6,7 +6,8 @@ from auditkit.plugin import Context, Explanation, Method, NotApplicable, Result,
 
 NOT_A_PROTOPNET = "It audits ProtoPNets, and this model is not one."
 FAULTS = {
-    "background": "keeps matching at the edge of the picture",
+    "marker": "responds to a mark that many pictures bear in the same place",
+    "background": "keeps matching at the edge of the picture, and the edge alone sets it off",
     "duplicate": "is the same patch as another",
     "impure": "most of its nearest pictures are of other classes",
     "unused": "is never among those that give 90% of a decision's support",
@@ -32,7 +33,7 @@ class ProtoPNetAudit(Method[ProtoPNetSettings]):
         *("stability", "place_stability", "boxes_confirmed", "accuracy_change_without_weak"),
         *("box_effect", *FAULTS),
     )
-    shares = ("purity", "weak_support", "*stability", "boxes_confirmed", "accuracy_*")
+    shares = ("purity", "weak_support", "*stability", "box*", "accuracy_*")
     findings = ("weak_prototypes", "minor_faults", "unstable")
 
     def validate(self, context: Context[ProtoPNetSettings]) -> None:

@@ -28,6 +28,9 @@ def fault_findings(audited: Audited, survey: Survey, support: Floats) -> list[Fi
             continue
         share = support_share(audited, support, flags)
         matters = stats.ends(share)[0] > _SUPPORT_THAT_MATTERS
+        if fault == "marker":
+            _, mark = survey.strongest_mark()
+            matters |= stats.ends(stats.share(mark.turned))[0] > _SUPPORT_THAT_MATTERS
         flagged = np.flatnonzero(flags)
         findings.append(
             Finding(
@@ -35,7 +38,7 @@ def fault_findings(audited: Audited, survey: Survey, support: Floats) -> list[Fi
                 severity="warning" if matters else "info",
                 message=(
                     f"{_state(fault, survey)}, with {wording.percent(share.value)} of the support "
-                    "for test decisions."
+                    f"for test decisions{_proof(audited, survey) if fault == 'marker' else ''}."
                 ),
                 action=_action(fault),
                 cases=[audited.context.train.case(r) for r in np.unique(survey.sources[flagged])],
@@ -66,6 +69,9 @@ def _state(fault: str, survey: Survey) -> str:
     of_all, one = f"{count:,} of {total:,} prototypes", count == 1
     places = [place for place in survey.places if place]
     match fault:
+        case "marker":
+            place = survey.strongest_mark()[1].place
+            return f"{of_all} {'responds' if one else 'respond'} to a fixed mark ({place})"
         case "background":
             usual = max(sorted(places), key=places.count)
             usual = "all along it" if usual == "border" else usual
@@ -81,10 +87,24 @@ def _state(fault: str, survey: Survey) -> str:
     return f"{of_all} {'is' if one else 'are'} hardly used"
 
 
+def _proof(audited: Audited, survey: Survey) -> str:
+    prototype, mark = survey.strongest_mark()
+    name = audited.context.subject.class_name(audited.owners[prototype])
+    return (
+        f"; painting the mark onto {len(mark.turned)} training pictures of other classes turned "
+        f"{mark.turned.sum()} of them to {name}"
+    )
+
+
 def _action(fault: str) -> str:
+    if fault == "marker":
+        return (
+            "Look at the mark in the annex. Unless it belongs to what is classified, take it out "
+            "of the pictures and train again: dropping these prototypes is not enough."
+        )
     if fault == "background":
         return (
-            "Look at them in the annex. If they show a mark or a frame, clean the pictures and "
+            "Look at them in the annex. If they show a backdrop or a frame, clean the pictures and "
             "train again: other prototypes may draw on it too."
         )
     return "Look at them in the annex, and drop them with `auditkit protopnet remove`."

@@ -24,7 +24,7 @@ from auditkit_protopnet.decisions import patch_check, sum_check
 from auditkit_protopnet.declarations import FAULTS, ProtoPNetSettings
 from auditkit_protopnet.editing import try_removal
 from auditkit_protopnet.findings import fault_findings, stability_findings, support_share
-from auditkit_protopnet.galleries import Album, prototype_galleries
+from auditkit_protopnet.galleries import Album, mark_gallery, prototype_galleries
 from auditkit_protopnet.survey import NEAREST, Survey, near_copies, needed, survey_prototypes
 from auditkit_protopnet.trials import Trials, run_trials
 
@@ -33,11 +33,17 @@ _LEAST_BOXES = 0.5
 _LIMITS = [
     "The similarity is the model's own. Two patches that it finds alike may not look alike to a "
     "person, and it does not say what they share.",
-    "A box marks the centre of the best match. A patch can draw on much of the picture, and other "
-    "places may match nearly as well.",
-    "Background is judged by place alone. A prototype on a backdrop or a mark inside the picture "
-    "is found only by looking at it.",
+    "A box shows where the best match lies. It does not show all that the model uses, or that "
+    "the decision would change without it.",
+    "Background is found only at the picture's edge, and a mark only if it keeps its place and "
+    "colour, away from the centre. Other shortcuts are found only by looking at the prototypes.",
 ]
+_PROCEDURE = {
+    "Support": "Similarity × weight for the class decided on, where that is positive",
+    "Background and marks": f"From each prototype's {NEAREST} nearest training pictures",
+    "Small changes": "Noise of 2% of the range, and a shift of 1% or one pixel",
+    "Boxes": "A third of each side, placed by gradient, covered in the mean colour",
+}
 
 
 def audit(context: Context[ProtoPNetSettings]) -> Result:
@@ -49,11 +55,13 @@ def audit(context: Context[ProtoPNetSettings]) -> Result:
     ]
     if not all(check.passed for check in checks):
         return _withheld(checks)
-    survey, trials = survey_prototypes(context), run_trials(audited, context.settings.cases)
+    survey, trials = survey_prototypes(audited), run_trials(audited, context.settings.cases)
     support, album = audited.support(test), Album(audited)
     metrics = _metrics(audited, survey, trials, support)
     exhibits: list[Exhibit] = [
         _condition_bars(survey),
+        _covering_bars(trials),
+        *([mark_gallery(album, survey)] if survey.marks else []),
         *prototype_galleries(album, survey, support.mean(0), context.settings.shown),
         _prototype_table(audited, survey, support.mean(0)),
     ]
@@ -66,12 +74,7 @@ def audit(context: Context[ProtoPNetSettings]) -> Result:
         pictures=album.pictures,
         contributions={"weak_support": support[:, survey.weak].sum(1)},
         limits=_LIMITS,
-        procedure={
-            "Support": "Similarity × weight for the class decided on, where that is positive",
-            "Background": f"Judged on each prototype's {NEAREST} nearest training pictures",
-            "Small changes": "Noise of 2% of the range, and a shift of 1% or one pixel",
-            "Boxes": "A third of each side, placed by gradient, covered in the mean colour",
-        },
+        procedure=_PROCEDURE,
     )
 
 
@@ -90,6 +93,7 @@ def _withheld(checks: list[Check]) -> Result:
 
 def _answer(survey: Survey, metrics: dict[str, Metric]) -> str:
     total, weak = len(survey.weak), int(survey.weak.sum())
+    lost = wording.percent(max(metrics["box_effect"].value, 0))
     state = "None is flagged as weak."
     if weak:
         state = (
@@ -98,7 +102,8 @@ def _answer(survey: Survey, metrics: dict[str, Metric]) -> str:
         )
     return (
         f"The model decides by comparing a picture with {wording.count(total, 'prototype')}, each "
-        f"a patch of a training picture. {state}"
+        f"a patch of a training picture. {state} On average, covering the box round a decision's "
+        f"leading match removes {lost} of that similarity."
     )
 
 
@@ -137,7 +142,7 @@ def _metrics(
         "place_stability": measured(trials.place_stability, "Its match stays in place"),
         "boxes_confirmed": measured(trials.boxes, None),
         "box_effect": measured(
-            trials.box_effect, "Share of its similarity lost with the box covered"
+            trials.box_effect, "Share of its similarity lost with its box covered"
         ),
     }
     metrics |= {fault: Metric(value=flags.sum()) for fault, flags in survey.faults.items()}
@@ -161,7 +166,8 @@ def _box_check(trials: Trials) -> Check:
         message=(
             f"In {wording.percent(trials.boxes.value)} of {trials.cases} test pictures, covering "
             f"the box spoiled the patch's match more than covering any of {CONTROLS} other places. "
-            f"It must be at least half, and clearly above the {wording.percent(chance)} of chance."
+            f"It must be at least half, and clearly above the {wording.percent(chance)} of chance. "
+            "This confirms where the match lies, not that the decision needs it."
         ),
         value=trials.boxes.value,
         limit=_LEAST_BOXES,
@@ -177,6 +183,18 @@ def _condition_bars(survey: Survey) -> Bars:
         caption=" ".join([*meanings, "Support is all that counts for the class decided on."]),
         axis="Prototypes",
         bars=[Bar(label=label, value=flags.sum()) for label, flags in counts.items()],
+    )
+
+
+def _covering_bars(trials: Trials) -> Bars:
+    return Bars(
+        title="How much a box accounts for",
+        caption=(
+            f"The leading prototype of each of {trials.cases} test decisions. With its box "
+            "covered, it takes the next best match. Even a blank picture has some similarity."
+        ),
+        axis="Mean similarity",
+        bars=[Bar(label=name, **mean.model_dump()) for name, mean in trials.similarities.items()],
     )
 
 

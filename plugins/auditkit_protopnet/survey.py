@@ -1,29 +1,24 @@
 """The state of each prototype, judged on the training pictures."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import special
 
-from auditkit.plugin import Context, Floats, Indices, batches
+from auditkit.plugin import Floats, Indices, batches
 from auditkit.stats import Flags
 from auditkit_protopnet import stages
-from auditkit_protopnet.audited import Audited, open_protopnet
+from auditkit_protopnet.audited import Audited
+from auditkit_protopnet.marks import Mark, find_mark
+from auditkit_protopnet.painting import Canvas
+from auditkit_protopnet.places import edge_place, rim_suffices
 
 SCORE_SHARE = 0.9
 NEAREST = 12
 
 _NEAR_COPY = 0.99
-_ON_THE_EDGE = 0.9
-_IN_ONE_PLACE = 3 / 4
-_BY_CHANCE = 0.01
-_PLACES = [
-    *("top left", "top", "top right"),
-    *("left", "", "right"),
-    *("bottom left", "bottom", "bottom right"),
-]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +30,8 @@ class Survey:
     purity: Floats
     places: list[str]
     """Where at the edge it keeps matching, if it does."""
+    marks: dict[int, Mark]
+    """For those that respond to one."""
     faults: dict[str, Flags]
 
     @property
@@ -42,14 +39,18 @@ class Survey:
         weak: Flags = np.logical_or.reduce(list(self.faults.values()))
         return weak
 
+    def strongest_mark(self) -> tuple[int, Mark]:
+        """The one that turns most decisions, with its prototype."""
+        return max(self.marks.items(), key=lambda item: item[1].turned.mean())
+
     def describe(self, prototype: int) -> str:
         names = {"background": f"background ({self.places[prototype]})"}
         found = (fault for fault, flags in self.faults.items() if flags[prototype])
         return ", ".join(names.get(fault, fault) for fault in found)
 
 
-def survey_prototypes(context: Context[Any]) -> Survey:
-    audited, train = open_protopnet(context), context.train
+def survey_prototypes(audited: Audited) -> Survey:
+    train = audited.context.train
     similarities = audited.similarities(train)
     nearest = stages.nearest_cases(similarities, NEAREST)
     rows, columns = _matches_in(audited, nearest)
@@ -57,15 +58,30 @@ def survey_prototypes(context: Context[Any]) -> Survey:
         sample = audited.encode(audited.view(train, np.arange(1)))
         height, width = audited.model.features(sample).shape[2:]
     places = [edge_place(*cells, height, width) for cells in zip(rows.T, columns.T, strict=True)]
+
+    def shortcuts(label: int) -> list[tuple[int, Mark | None, bool]]:
+        canvas = Canvas(audited, label)
+        return [
+            (p, find_mark(canvas, p, cases), bool(places[p]) and rim_suffices(canvas, p, cases))
+            for p, cases in enumerate(nearest.T)
+            if audited.owners[p] == label and len(canvas.rows)
+        ]
+
+    classes = np.unique(audited.owners).tolist()
+    found = list(chain(*audited.context.map(shortcuts, classes, "Looking for marks")))
+    marks = {prototype: mark for prototype, mark, _ in found if mark}
+    on_rim = {prototype for prototype, _, suffices in found if suffices}
+    places = [place if p in on_rim else "" for p, place in enumerate(places)]
     purity = stages.purity(similarities, train.labels, audited.owners)
     copies = stages.first_copies(audited.model.prototype_vectors)
     faults = {
+        "marker": np.isin(np.arange(len(copies)), list(marks)),
         "background": np.array(places) != "",
         "duplicate": copies != np.arange(len(copies)),
         "impure": purity < stages.LEAST_PURITY,
         "unused": ~needed(audited.support(train)).any(0),
     }
-    return Survey(nearest[0], purity, places, faults)
+    return Survey(nearest[0], purity, places, marks, faults)
 
 
 def needed(support: Floats) -> Flags:
@@ -81,25 +97,6 @@ def near_copies(similarities: Floats) -> Flags:
     """The prototypes whose similarities rise and fall with those of an earlier one."""
     correlations = torch.tensor(similarities).T.corrcoef().reshape(similarities.shape[1], -1)
     return (correlations.tril(-1) >= _NEAR_COPY).any(1).numpy()
-
-
-def edge_place(rows: Indices, columns: Indices, height: int, width: int) -> str:
-    """Where these matches gather, if it is one outer ninth of the picture or its outermost ring."""
-
-    def ninth(row: Indices, column: Indices) -> Indices:
-        return (6 * row + 3) // (2 * height) * 3 + (6 * column + 3) // (2 * width)
-
-    def is_unusual(hits: Flags, least: float, chance: float) -> bool:
-        tail = special.bdtrc(hits.sum() - 1, len(hits), chance)
-        return bool(hits.mean() >= least and tail < _BY_CHANCE)
-
-    ninths, all_ninths = ninth(rows, columns), ninth(*np.indices((height, width)))
-    usual = np.bincount(ninths).argmax()
-    if _PLACES[usual] and is_unusual(ninths == usual, _IN_ONE_PLACE, (all_ninths == usual).mean()):
-        return _PLACES[usual]
-    on_ring = np.isin(rows, (0, height - 1)) | np.isin(columns, (0, width - 1))
-    inner = max(height - 2, 0) * max(width - 2, 0) / (height * width)
-    return "border" if is_unusual(on_ring, _ON_THE_EDGE, 1 - inner) else ""
 
 
 def _matches_in(audited: Audited, nearest: Indices) -> list[Any]:

@@ -9,7 +9,7 @@ from PIL import Image
 from auditkit import stats
 from auditkit.plugin import Estimate
 from auditkit_protopnet.audited import Audited
-from auditkit_protopnet.boxes import tested_box
+from auditkit_protopnet.boxes import CONDITIONS, tested_box
 
 LEADING = 3
 
@@ -28,6 +28,8 @@ class Trials:
     """The share where its match moves by no more than one patch."""
     box_effect: Estimate
     """The mean share of the similarity that goes when the box is covered."""
+    similarities: dict[str, Estimate]
+    """The mean under each of the ways of covering."""
 
 
 def run_trials(audited: Audited, most: int) -> Trials:
@@ -36,21 +38,26 @@ def run_trials(audited: Audited, most: int) -> Trials:
     outcomes = np.array(context.map(partial(_trial, audited), rows.tolist(), "Testing the boxes"))
     people = None if test.people is None else test.people[rows]
     boxes, stability, places = (stats.share(hits > 0, people) for hits in outcomes.T[:3])
-    return Trials(len(rows), boxes, stability, places, stats.mean(outcomes[:, 3], people))
+    whole, covered, *_ = columns = outcomes.T[3:]
+    means = {
+        name: stats.mean(column, people) for name, column in zip(CONDITIONS, columns, strict=True)
+    }
+    return Trials(
+        len(rows), boxes, stability, places, stats.mean(1 - covered / whole, people), means
+    )
 
 
-def _trial(audited: Audited, row: int) -> tuple[bool, bool, bool, float]:
+def _trial(audited: Audited, row: int) -> tuple[float, ...]:
     context = audited.context
     rng, (view,) = context.rng(f"trial {row}"), audited.view(context.test, np.array([row]))
     pictures = audited.encode([view, _noisy(view, rng), _shifted(view)])
     found = audited.match(pictures)
-    decided = context.subject.task.decide(found.logits[:1].double().softmax(1).numpy())[0]
-    contributions = found.similarities.numpy() * audited.weights[decided]
+    contributions = found.similarities.numpy() * audited.weights[audited.decide(found)[0]]
     leader = int(contributions[0].argmax())
     ahead = (contributions > contributions[:, [leader]]).sum(1)
     moves = [(at[:, leader] - at[0, leader]).abs().max() for at in (found.rows, found.columns)]
     box = tested_box(audited, pictures[0], leader, rng)
-    return box.holds, bool(ahead.max() < LEADING), bool(max(moves) <= 1), box.effect
+    return box.holds, bool(ahead.max() < LEADING), bool(max(moves) <= 1), *box.similarities
 
 
 def _noisy(view: Image.Image, rng: np.random.Generator) -> Image.Image:

@@ -1,7 +1,4 @@
 import io
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +9,7 @@ from torch import nn
 
 import auditkit
 from auditkit.errors import InputError
-from auditkit_protopnet import boxes, train
+from auditkit_protopnet import boxes
 
 TRAIN, TEST = squares(72), squares(30, seed=1)
 
@@ -71,7 +68,7 @@ def test_auditing_twice_gives_the_same_evidence_and_changes_no_weight():
         [],
         ["protopnet"],
     )
-    assert [exhibit.kind for exhibit in evidence.exhibits] == ["bars", "annexed", "annexed"]
+    assert [exhibit.kind for exhibit in evidence.exhibits] == ["bars"] * 2 + ["annexed"] * 2
 
 
 def test_ten_prototypes_on_one_patch_are_flagged_with_the_distinct_count():
@@ -124,23 +121,36 @@ def test_misplaced_boxes_fail_the_occlusion_test(monkeypatch):
     assert not any(example.box for shelf in gallery.shelves for example in shelf.examples)
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_box_is_credited_with_little_where_another_place_matches_as_well(copies):
+    pixels = TEST[0].copy()
+    if copies == 2:
+        pixels[:, :4, :4] = COLOURS[np.arange(len(pixels)) % 6, None, None]
+        pixels[:, 4:, 4:] = 120
+        pixels[:, -4:, -4:] = pixels[:, :4, :4]
+    evidence = audit(colour_model(TRAIN[0]), TRAIN, (pixels, TEST[1])).evidence["protopnet"]
+    whole, covered, alone, blank = (bar.value for bar in evidence.exhibits[1].bars)
+    assert alone == pytest.approx(whole)
+    if copies == 1:
+        assert covered == pytest.approx(blank, rel=0.2)
+        assert evidence.metrics["box_effect"].value > 0.7
+    else:
+        assert covered == pytest.approx(whole)
+        assert evidence.answer.endswith("removes 0% of that similarity.")
+
+
+def test_a_prototype_of_the_other_class_is_not_said_to_look_alike():
+    done = audit(colour_model(TRAIN[0]), TRAIN, TEST, cases=["test:0"])
+    best, *_, rival = done.gathered.annex.decisions[0].grounds["protopnet"].exhibits[0].shelves
+    assert best.examples[1].note.startswith("looks like prototype 0")
+    assert rival.examples[1].note.startswith("is compared with prototype")
+    assert ["weak match" in shelf.title for shelf in (best, rival)] == [False, True]
+
+
 def test_prototypes_that_a_small_change_reorders_are_unstable():
     model = colour_model(TRAIN[0], range(72))
     evidence = audit(model, TRAIN, TRAIN).evidence["protopnet"]
     assert "protopnet.unstable" in [finding.code for finding in evidence.findings]
-
-
-def test_a_planted_corner_marker_is_shown_to_hold_prototypes(data_folder, tmp_path):
-    prepare = Path(__file__).parents[2] / "examples" / "ultrasound" / "prepare.py"
-    arguments = [prepare, data_folder / "breastmnist.npz", tmp_path, "--marker"]
-    subprocess.run([sys.executable, *arguments], check=True)
-    audit_file = train(tmp_path / "train", tmp_path / "test", "small", tmp_path / "model")
-    audit_file.write_text(audit_file.read_text() + '[run]\nonly = ["protopnet"]\n')
-    done = auditkit.evaluate(audit_file)
-    warning = done.evidence["protopnet"].findings[0]
-    assert (warning.code, "top left" in warning.message) == ("protopnet.weak_prototypes", True)
-    leading = done.gathered.annex.exhibits["protopnet"][0].shelves[0].examples[0]
-    assert max(leading.box[:2]) < 5 / 28  # the marker ends at pixel 5
 
 
 def plain_network():

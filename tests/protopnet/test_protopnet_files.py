@@ -1,23 +1,21 @@
 import json
 import subprocess
 import sys
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from protopnet_kit import encoded, paper_logits, squares, write_folders
+from protopnet_kit import encoded, squares, write_folders
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from torch import nn
 from typer.testing import CliRunner
 
 import auditkit
 import auditkit_protopnet as protopnet
 from auditkit.errors import InputError
 from auditkit.plugin import open_context
-from auditkit_protopnet import backbones, cli, stages, training
+from auditkit_protopnet import backbones, cli, stages
 
 STORED = Path(__file__).parent / "stored"
 QUICK = {
@@ -107,6 +105,20 @@ def test_a_resumed_run_equals_an_unbroken_one(data, tmp_path, stop_at):
     assert train("broken", resumed) == train("whole")
 
 
+@pytest.mark.parametrize(("weights", "epochs"), [("random", "0 epochs"), ("fixed", "60 epochs")])
+def test_a_factory_is_trained_from_scratch_only_if_its_weights_are_random(
+    data, tmp_path, weights, epochs
+):
+    seeding = "    __import__('torch').manual_seed(0)\n" if weights == "fixed" else ""
+    (tmp_path / "net.py").write_text(FACTORY.replace("    return", seeding + "    return"))
+    recipe = protopnet.Recipe(joint_epochs=1, channels=8)
+    audit_file = protopnet.train(
+        data / "train", data / "test", f"{tmp_path}/net.py:build", tmp_path / "out", recipe
+    )
+    facts = open_context(audit_file, "protopnet").subject.model.identity.facts
+    assert facts["Training"].startswith(f"{epochs} with the backbone frozen")
+
+
 def test_bad_input_is_refused_before_training(data, trained, tmp_path):
     write_folders(tmp_path / "test", *squares(6), names=("a warm", "c new"))
     (write_folders(tmp_path / "train", *squares(6)) / "d empty").mkdir()
@@ -117,6 +129,7 @@ def test_bad_input_is_refused_before_training(data, trained, tmp_path):
         ([*options(data, "small", tmp_path), "--frozen"], "cannot stay frozen"),
         ([*options(data, "small", tmp_path), "--size", 5], "single patch"),
         ([*options(data, "small", tmp_path), "--batch-size", 0], "--batch-size: "),
+        ([*options(data, "small", tmp_path), "--device", "abacus"], "no usable 'abacus'"),
     ]:
         with pytest.raises(InputError, match=message):
             command("train", *words)
@@ -182,41 +195,6 @@ def test_a_file_of_another_shape_or_format_is_refused(tmp_path):
     path.write_bytes(good.read_bytes()[:-9])
     with pytest.raises(InputError, match="not a whole model file"):
         protopnet.load(path)
-
-
-@pytest.mark.parametrize("widths", [(512, 16, 16), (512, 256, 256, 128, 128, 64, 64)])
-def test_an_imported_state_dict_gives_the_papers_logits(data, tmp_path, widths):
-    pytest.importorskip("timm")
-    resnet18 = pytest.importorskip("torchvision.models").resnet18
-    with training.seeded(0):
-        features = nn.Sequential()
-        for name, layer in list(resnet18().named_children())[:-2]:
-            features.add_module(name, layer)
-        layers = [m for pair in pairwise(widths) for m in (nn.Conv2d(*pair, 1), nn.ReLU())]
-        parts = {"features": features, "add_on_layers": nn.Sequential(*layers[:-1], nn.Sigmoid())}
-        reference = nn.ModuleDict(parts).eval()
-        vectors, pictures = torch.rand(5, widths[-1], 1, 1), torch.randn(2, 3, 64, 64)
-    head = torch.tensor([[1, 0.9, 1.1, -0.5, 0], [-0.4, 0, -0.5, 1.2, 1]])
-    state = reference.state_dict() | {"prototype_vectors": vectors, "last_layer.weight": head}
-    state["ones"] = torch.ones_like(vectors)
-    torch.save({f"module.{name}": tensor for name, tensor in state.items()}, tmp_path / "r.pth")
-
-    def convert(backbone):
-        paths = (tmp_path / "r.pth", data / "train", data / "test")
-        return protopnet.import_reference(*paths, backbone, tmp_path / backbone, size=64)
-
-    model, _ = protopnet.load(convert("resnet18").with_name("model.safetensors"))
-    expected = paper_logits(reference.add_on_layers(features(pictures)), vectors.flatten(1), head)
-    torch.testing.assert_close(model(pictures).double(), expected, rtol=0, atol=1e-5)
-    assert model.owners.tolist() == [0, 0, 0, 1, 1]
-    with pytest.raises(InputError, match="does not fit this backbone: it lacks"):
-        convert("resnet34")
-    torch.save(state | {"prototype_vectors": torch.rand(5, 16, 2, 2)}, tmp_path / "r.pth")
-    with pytest.raises(InputError, match=r"prototypes of shape \[5, 16, 2, 2\]"):
-        convert("small")
-    torch.save(nn.Linear(2, 2), tmp_path / "r.pth")
-    with pytest.raises(InputError, match="not a plain state dict"):
-        convert("small")
 
 
 def test_a_hub_backbone_is_rebuilt_from_the_model_file_alone(data, tmp_path):

@@ -6,10 +6,11 @@ from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from auditkit.errors import InputError
-from auditkit_protopnet import ProtoPNet, Recipe, stages, training
+from auditkit_protopnet import ProtoPNet, Recipe, stages, starting, training, views
 from auditkit_protopnet.audited import accuracy_change
 from auditkit_protopnet.backbones import small_network
-from auditkit_protopnet.survey import edge_place, near_copies, needed
+from auditkit_protopnet.places import edge_place
+from auditkit_protopnet.survey import near_copies, needed
 
 
 def random_model(seed, classes=3, each=2):
@@ -71,6 +72,48 @@ def test_joint_training_ends_on_patches_and_leaves_the_random_state():
     assert not torch.equal(start, model.features[0].weight)
     alone = torch.cat([model.explain(picture[None]).distances for picture in pictures])
     assert alone.amin(0).sqrt().max() < 1e-5
+
+
+def test_joint_training_keeps_the_statistics_of_a_trained_batch_norm():
+    pixels, labels = squares(36)
+    pictures, recipe = encoded(pixels), Recipe(warm_epochs=1, joint_epochs=1)
+    backbone = small_network(4)
+    backbone(pictures)
+    before = [tensor.clone() for tensor in backbone.buffers()]
+    training.fit(training.new_model(backbone, 16, 2, recipe), pictures.__getitem__, labels, recipe)
+    torch.testing.assert_close(list(backbone.buffers()), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-3, 0), (1e3, 0), (0.01, 1)])
+def test_the_defaults_learn_from_features_of_any_scale(scale, offset):
+    (maps, labels), (test_maps, test_labels) = (
+        (offset + scale * nn.AvgPool2d(4)(encoded(pixels)), labels)
+        for pixels, labels in (squares(120), squares(60, seed=1))
+    )
+    recipe = Recipe(joint_epochs=0, zoom=False)
+    model = training.new_model(nn.Identity(), 3, 2, recipe)
+    training.fit(model, maps.__getitem__, labels, recipe)
+    assert np.mean(model(test_maps).argmax(1).numpy() == test_labels) >= 0.95
+
+
+def test_folding_the_scaling_into_the_weights_changes_no_score():
+    model, pictures = random_model(0)
+    before = model(pictures)
+    with starting.standardised(model, model.features(pictures).detach()):
+        scaled = model(pictures)
+    assert not torch.allclose(scaled, before)
+    torch.testing.assert_close(model(pictures), scaled)
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_a_view_is_a_window_of_the_picture_and_is_mirrored_only_on_request(mirror):
+    rows, columns = torch.meshgrid(torch.arange(40.0), torch.arange(60.0), indexing="ij")
+    pictures = torch.stack([rows / 39, columns / 59]).repeat(200, 1, 1, 1)
+    seen = views.varied(pictures, Recipe(mirror=mirror), np.random.default_rng(0))
+    heights, widths = (seen[:, :, -1, -1] - seen[:, :, 0, 0]).T
+    areas = heights * widths.abs()
+    assert 0.38 < areas.min() < 0.45 < 0.9 < areas.max() <= 1
+    assert (widths < 0).float().mean() == pytest.approx(mirror / 2, abs=0.1 * mirror)
 
 
 def test_a_class_without_pictures_is_refused():
