@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from auditkit.signing import load_key as load_key
     from auditkit.signing import sign as sign
     from auditkit.signing import verify as verify
-    from auditkit.starter import init as init
+    from auditkit.starting.audit_file import init as init
 
 # Imported on first use, so that `verify` and `--help` never pay for torch.
 _HOMES = {
@@ -31,7 +31,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "explain": "explanation",
     "generate_key": "signing",
-    "init": "starter",
+    "init": "starting.audit_file",
     "load_key": "signing",
     "open_baseline": "baselines",
     "read_dossier": "evidence.store",

@@ -43,7 +43,7 @@ def new(
     out: Annotated[Path | None, typer.Option(help="Default: ./auditkit-NAME")] = None,
 ) -> None:
     """Write a working plugin and its test."""
-    from auditkit.scaffold import write_plugin
+    from auditkit.starting.plugin_package import write_plugin
 
     folder = write_plugin(name, out)
     path = shlex.quote(str(folder.absolute()))

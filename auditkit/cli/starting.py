@@ -77,10 +77,10 @@ def init(
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("audit.toml"),
 ) -> None:
     """Write a commented audit.toml for a model and its data, and the questions to answer."""
-    from auditkit import starter
+    from auditkit.starting import audit_file
 
     try:
-        written = starter.init(
+        written = audit_file.init(
             model,
             test,
             train=train,

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from typer.testing import CliRunner
 
 import auditkit
-from auditkit import explanation, signing, starter
+from auditkit import explanation, init, signing
 from auditkit.cli.app import app
 from auditkit.errors import InputError
 from auditkit.plugin import Method, Result, hookimpl
@@ -28,7 +28,7 @@ def audit_file(tmp_path):
             tmp_path / f"{name}.csv", sep=";", decimal=",", index=False
         )
     files = [tmp_path / name for name in ("model.skops", "test.csv", "train.csv", "audit.toml")]
-    assert starter.init(*files[:2], train=files[2], out=files[3]).fault is None
+    assert init(*files[:2], train=files[2], out=files[3]).fault is None
     return files[3]
 
 

@@ -14,8 +14,8 @@ import tomli_w
 
 from auditkit.engine.registry import Registry, discover
 from auditkit.errors import InputError, listing
-from auditkit.first_trial import Trial, try_out
 from auditkit.git_ignore import keep_out_of_git
+from auditkit.starting.first_trial import Trial, try_out
 from auditkit.statements import questions
 from auditkit.wording import printable
 
