@@ -1,4 +1,4 @@
-"""The self-check: label other cases by their nearest prototype, and by random picks instead."""
+"""Label other cases by their nearest prototype, and by random picks instead."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,6 @@ _DRAWS = 20
 _CURVE_POINTS = 8
 _TIMES_AS_MANY = 20
 _MOST_IN_REFERENCE = 20_000
-_SPREADS_BELOW_RANDOM = 3
 _SLACK = 0.03
 
 
@@ -33,36 +32,25 @@ class Accuracy:
     reference: Estimate
     """With many more cases, picked at random."""
 
-    def checks(self) -> list[Check]:
-        ours, random = self.curve[-1], self.random[:, -1]
-        floor = float(random.mean() - _SPREADS_BELOW_RANDOM * random.std(ddof=1) - _SLACK)
+    def check(self) -> Check | None:
+        """None where guessing would pass, so that a pass would say nothing."""
+        ours, number = self.curve[-1], wording.number
         # Each side gets the benefit of its interval, so that few cases cannot fail the check.
         halfway = (self.chance + stats.ends(self.reference)[0]) / 2 - _SLACK
-        needed = halfway - (stats.ends(ours)[1] - ours.value)
-        number = wording.number
-        return [
-            Check(
-                name="not_below_random",
-                passed=ours.value >= floor,
-                value=ours.value,
-                limit=floor,
-                message=f"Labelling {wording.count(self.cases, 'case')} by the nearest prototype "
-                f"has a balanced accuracy of {number(ours.value)}; as many cases picked at random "
-                f"give {number(random.mean())}. Below {number(max(floor, 0))} would be clearly "
-                "worse than those.",
-            ),
-            Check(
-                name="enough_prototypes",
-                passed=ours.value >= needed,
-                value=ours.value,
-                limit=needed,
-                message=f"{wording.count(self.reference_size, 'case')} picked at random give "
-                f"{number(self.reference.value)}, and guessing gives {number(self.chance)}. The "
-                f"prototypes must keep half of that lead, which allowing for noise takes "
-                f"{number(max(needed, 0))}."
-                + ("" if ours.value >= needed else " Ask for more prototypes."),
-            ),
-        ]
+        if (needed := halfway - (stats.ends(ours)[1] - ours.value)) <= self.chance:
+            return None
+        return Check(
+            name="enough_prototypes",
+            passed=ours.value >= needed,
+            value=ours.value,
+            limit=needed,
+            message=f"Labelling {wording.count(self.cases, 'case')} by the nearest prototype has a "
+            f"balanced accuracy of {number(ours.value)}. With "
+            f"{wording.count(self.reference_size, 'case')} picked at random it is "
+            f"{number(self.reference.value)}, and guessing gives {number(self.chance)}. The "
+            f"prototypes must keep half of that lead, which allowing for noise takes "
+            f"{number(needed)}." + ("" if ours.value >= needed else " Ask for more prototypes."),
+        )
 
     def exhibit(self) -> Curve:
         sizes, style = self.sizes.tolist(), "both" if len(self.sizes) > 1 else "points"

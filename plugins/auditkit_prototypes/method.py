@@ -26,6 +26,7 @@ from auditkit_prototypes.accuracy import measure_accuracy
 from auditkit_prototypes.bands import in_bands
 from auditkit_prototypes.coverage import Errors, compare_errors, place_test_cases
 from auditkit_prototypes.galleries import explain_case, full_list, galleries
+from auditkit_prototypes.likeness import likeness_check
 from auditkit_prototypes.settings import PrototypeSettings
 from auditkit_prototypes.summary import Summary, summarise
 
@@ -90,7 +91,9 @@ class Prototypes(Method[PrototypeSettings]):
             "gamma": Metric(value=summary.gamma),
         }
         exhibits: list[Exhibit] = []
-        checks = [] if context.settings.gamma is None else [_bandwidth_check(summary)]
+        checks, limits = [likeness_check(context, summary)], _limits(context, summary)
+        if context.settings.gamma is not None:
+            checks.append(_bandwidth_check(summary))
         if accuracy is not None:
             metrics["accuracy"] = Metric(
                 **accuracy.curve[-1].model_dump(),
@@ -100,7 +103,13 @@ class Prototypes(Method[PrototypeSettings]):
                 value=accuracy.random[:, -1].mean(), label="The same, with cases picked at random"
             )
             exhibits.append(accuracy.exhibit())
-            checks += accuracy.checks()
+            if enough := accuracy.check():
+                checks.append(enough)
+            else:
+                limits.append(
+                    "Whether there are enough prototypes could not be tested: on these test cases, "
+                    "the class of the nearest case is too close to a guess."
+                )
         else:
             checks.append(_unchecked())
         metrics["uncovered_share"] = metric(
@@ -145,7 +154,7 @@ class Prototypes(Method[PrototypeSettings]):
             findings=findings,
             checks=checks,
             exhibits=[*exhibits, full_list(subject, summary)],
-            limits=_limits(context, summary),
+            limits=limits,
             procedure=_procedure(context, summary),
         )
 
@@ -165,8 +174,8 @@ def _unchecked() -> Check:
     return Check(
         name="enough_cases",
         passed=False,
-        message="The prototypes could not be tested: that takes two classes, and ten test cases "
-        "of those classes that are not prototypes themselves.",
+        message="The prototypes could not be tried on other cases: that takes two classes, and "
+        "ten test cases of those classes that are not prototypes themselves.",
     )
 
 

@@ -102,12 +102,47 @@ def test_too_few_prototypes_for_the_classes_shape_fail_and_enough_pass():
     assert not failed(audit(checkerboard(0), checkerboard(1), per_class=150))
 
 
-def test_a_selection_worse_than_random_fails(monkeypatch):
-    def choose_the_oddest(clouds, count):
-        clouds[0].prototypes = np.argsort(clouds[0].points[:, 0])[:count].tolist()
+def noise(size, seed):
+    rng = np.random.default_rng(seed)
+    return table(rng.normal(size=(size, 5)), rng.random(size) < 0.3)
 
-    monkeypatch.setattr(summary, "choose_prototypes", choose_the_oddest)
-    assert "not_below_random" in failed(audit(blobs(4000, 0), blobs(1000, 1)))
+
+@pytest.mark.parametrize("cases", [blobs, noise])
+@pytest.mark.parametrize(
+    "order",
+    [lambda c: c.points[:, 0], lambda c: c.to_all, lambda c: -c.to_all],
+    ids=["one side", "the loneliest", "all from the centre"],
+)
+def test_a_broken_selection_fails_however_hard_the_task(monkeypatch, cases, order):
+    def choose(clouds, count):
+        clouds[0].prototypes = np.argsort(order(clouds[0]))[:count].tolist()
+
+    monkeypatch.setattr(summary, "choose_prototypes", choose)
+    assert "closer_than_random" in failed(audit(cases(1000, 0), cases(300, 1)))
+
+
+def test_a_selection_from_wrong_kernel_sums_fails(monkeypatch):
+    def shuffled(*arguments):
+        cloud = honest(*arguments)
+        cloud.to_all = cloud.to_all[::-1].copy()
+        return cloud
+
+    honest = summary._cloud
+    monkeypatch.setattr(summary, "_cloud", shuffled)
+    assert failed(audit(noise(1000, 0), noise(300, 1))) == ["closer_than_random"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"per_class": 2}, {"total": 7}])
+def test_a_sound_selection_passes_where_most_cases_are_equal(settings):
+    rng = np.random.default_rng(0)
+    cases = table(1.0 * (rng.random((600, 4)) < 0.1), np.arange(600) % 2)
+    assert not failed(audit(cases, cases, **settings))
+
+
+def test_a_check_that_guessing_would_pass_is_not_claimed():
+    evidence = audit(noise(1000, 0), noise(300, 1)).evidence["prototypes"]
+    assert [check.name for check in evidence.checks] == ["closer_than_random"]
+    assert any("enough prototypes could not be tested" in limit for limit in evidence.limits)
 
 
 @pytest.mark.parametrize("gamma", [1e-9, 1e6])
