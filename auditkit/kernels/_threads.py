@@ -6,6 +6,8 @@ import sys
 from functools import cache
 from typing import Any
 
+_FIRST_PROCESS = os.getpid()
+
 
 def thread_count() -> int:
     """Torch's setting once torch is loaded. Until then `OMP_NUM_THREADS`, or the usable cores."""
@@ -20,7 +22,9 @@ def thread_count() -> int:
 def team() -> tuple[int, int]:
     """The address of the function that lends torch's threads, or 0, and how many to use."""
     torch = _loaded_torch()
-    return _launcher(torch) if torch else 0, thread_count()
+    # After a fork, OpenMP would wait for ever for the threads that stayed in the parent.
+    may_borrow = torch and os.getpid() == _FIRST_PROCESS
+    return _launcher(torch) if may_borrow else 0, thread_count()
 
 
 def _loaded_torch() -> Any:

@@ -47,7 +47,7 @@ def test_arrays_of_a_wrong_type_are_named(points, others, message):
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="counts threads through /proc")
 def test_arrays_need_no_torch_leave_no_thread_and_survive_a_fork():
     script = """
-import os, sys, time
+import os, signal, sys, time
 import numpy as np
 from auditkit import kernels
 points = np.random.default_rng(0).normal(size=(3000, 40))
@@ -66,6 +66,12 @@ assert os.wait()[1] == 0
 import torch
 torch.set_num_threads(1)
 assert kernels.thread_count() == 1 and sums() == first
+torch.set_num_threads(2)
+assert sums() == first
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(sums() != first)
+assert os.wait()[1] == 0
 """
     environment = os.environ | {"OMP_NUM_THREADS": "3"}
     subprocess.run([sys.executable, "-c", script], check=True, env=environment, timeout=120)
