@@ -98,9 +98,10 @@ class XgBoost(Ensemble):
         return xgboost_trees.as_seen(cells, self._missing)
 
     def _matrix(self, cells: Matrix) -> Any:
+        rows = _rows(cells) if self._is_linear else _bounded(_rows(cells), self._missing)
         # From the same copy of the library as the booster, which tests its type.
         return sys.modules[type(self._booster).__module__].DMatrix(
-            _rows(cells), missing=self._missing, feature_types=self._types, enable_categorical=True
+            rows, missing=self._missing, feature_types=self._types, enable_categorical=True
         )
 
     def _read_categories(self, stored: list[dict[str, Any]]) -> None:
@@ -125,3 +126,11 @@ class XgBoost(Ensemble):
 def _rows(cells: Matrix) -> Matrix:
     """A sparse matrix stays sparse: to XGBoost, an entry that it lacks is missing, not zero."""
     return cells.tocsr() if hasattr(cells, "tocsr") else cells
+
+
+def _bounded(cells: Matrix, missing: float) -> Matrix:
+    """XGBoost predicts for infinite cells, but explains only finite ones, which go the same way."""
+    bounded = cells.astype(np.float64)
+    numbers, most = bounded.data if hasattr(bounded, "tocsr") else bounded, np.finfo("f4").max
+    np.clip(numbers, -most, most, out=numbers, where=numbers != missing)
+    return bounded

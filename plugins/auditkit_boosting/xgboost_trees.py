@@ -37,6 +37,7 @@ def _tree(nodes: dict[str, Any], output: int, scale: float) -> Tree:
     )
 
 
+@np.errstate(over="ignore")
 def as_seen(cells: Matrix, missing: float) -> Floats:
     """In single precision, and NaN where a cell is `missing` or a sparse matrix has no entry."""
     if hasattr(cells, "tocoo"):

@@ -170,6 +170,7 @@ def test_cells_on_every_edge_go_where_the_library_sends_them(model):
     trees = loaded.trees
     steps = np.arange(-7, 8) / 20
     edges = [*steps, *np.nextafter(steps, 9), *np.nextafter(steps, -9), 1e-36, -1e-36, 1e30, np.nan]
+    edges += [np.inf, -np.inf]
     codes = [*range(72), -1, -0.5, 2.5, 1000, 2**24, np.nan]
     odd = np.column_stack([rng.choice(edges, (2000, 2)), rng.choice(codes, 2000)])
     for batch in (odd, odd.astype(np.float32), sparse.csr_array(odd)):
