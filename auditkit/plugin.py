@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from auditkit.subject.default_layers import default_layers
     from auditkit.subject.halves import back_half, finished_by, standing_in
     from auditkit.subject.network import Encoded, Network, usable_device
+    from auditkit.subject.operations import operations
     from auditkit.subject.preprocess import ImageEncoder
 
 # These import torch, which takes longer than a whole audit of a table, so they wait to be used.
@@ -61,6 +62,7 @@ _WITH_TORCH = {
     "finished_by": "halves",
     "gains_by_bfloat16": "bfloat16",
     "in_bfloat16": "bfloat16",
+    "operations": "operations",
     "standing_in": "halves",
     "usable_device": "network",
 }
@@ -145,6 +147,7 @@ __all__ = [
     "on_all_cores",
     "open_context",
     "open_loaders",
+    "operations",
     "require_extra",
     "standing_in",
     "suggestion",

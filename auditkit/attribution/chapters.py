@@ -10,10 +10,10 @@ from auditkit.attribution.games import CONTROLS
 from auditkit.attribution.images import Regions
 from auditkit.attribution.solver import LEAST_CASES
 from auditkit.attribution.study import Examined, Study
-from auditkit.attribution.texts import Words
 from auditkit.engine.method import Explanation, Result
 from auditkit.errors import NotApplicable
 from auditkit.evidence.exhibits import Estimate, Example, Exhibit, Gallery, Shelf
+from auditkit.subject.subject import Subject
 
 _TINTS = "Orange regions pushed toward the decision, and blue ones toward the alternative."
 _PICTURES_SHOWN = 4
@@ -34,11 +34,11 @@ _LIMITS = {
 def chapter(study: Study) -> Result:
     subject, unit = study.subject, study.scorer.unit
     featured, survey = study.featured(), study.survey()
-    examined = [case for case in survey or featured if case.parts.names]
+    examined = [case for case in survey or featured if case.names]
     if not examined:
         raise NotApplicable("The texts examined hold no words.")
     noun, part = ("picture", "region") if subject.kind == "image" else ("text", "word")
-    sizes = report.never_negative(_mean_sizes(survey))
+    sizes = report.never_negative(_mean_sizes(study.subject, survey))
     shown = {name: name if subject.kind == "image" else f"“{name}”" for name in sizes}
     top = [shown[name] for name in report.ranked(sizes)[:3] if report.is_positive(sizes[name])]
     counted = wording.count(len(examined), noun)
@@ -60,7 +60,7 @@ def chapter(study: Study) -> Result:
             f"strongest {'are' if len(top) > 1 else 'is'} {report.series(top)}."
         )
     exhibits = report.importance_exhibits(sizes, shown, unit, part)[:1] if sizes else []
-    gallery, pictures = _gallery(featured[:_PICTURES_SHOWN], "Where the model looked")
+    gallery, pictures = _gallery(study, featured[:_PICTURES_SHOWN], "Where the model looked")
     runs = study.trial_runs + sum(case.runs for case in [*featured, *survey])
     return Result(
         answer=answer,
@@ -83,14 +83,14 @@ def chapter(study: Study) -> Result:
 
 
 def grounds(study: Study, case: Examined) -> Explanation | None:
-    if not case.parts.names:
+    if not case.names:
         return None
-    subject, unit, name = study.subject, study.scorer.unit, case.data.case(case.row)
-    reasons = report.reasons(case.parts.names, case.fit.estimates)
+    subject, unit, name = study.subject, study.scorer.unit, case.case
+    reasons = report.reasons(case.names, case.fit.estimates)
     basis = "compared with " + (
         "a plain colour" if subject.kind == "image" else "leaving words out"
     )
-    gallery, pictures = _gallery([case], "The regions behind the decision")
+    gallery, pictures = _gallery(study, [case], "The regions behind the decision")
     return Explanation(
         summary=report.reason_summary(subject, reasons, case.contrast),
         reasons=reasons,
@@ -101,15 +101,16 @@ def grounds(study: Study, case: Examined) -> Explanation | None:
     )
 
 
-def _mean_sizes(survey: list[Examined]) -> dict[str, Estimate]:
+def _mean_sizes(subject: Subject, survey: list[Examined]) -> dict[str, Estimate]:
     """A word is named only if enough different people wrote it, in different texts."""
     uses: dict[str, list[tuple[float, float, int, object]]] = defaultdict(list)
     for case in survey:
-        if isinstance(case.parts, Words) and case.parts.in_passages:
+        if case.in_passages:
             continue
-        person = case.row if case.data.people is None else int(case.data.people[case.row])
-        content = tuple(case.parts.names) if isinstance(case.parts, Words) else case.row
-        effects = zip(case.parts.names, case.fit.values, case.fit.reaches, strict=True)
+        data, row = subject.locate(case.case)
+        person = row if data.people is None else int(data.people[row])
+        content = tuple(case.names) if subject.kind == "text" else row
+        effects = zip(case.names, case.fit.values, case.fit.reaches, strict=True)
         for name, value, reach in effects:
             uses[name].append((abs(value), abs(value) - _INFLATION * reach, person, content))
     sizes = {}
@@ -122,11 +123,13 @@ def _mean_sizes(survey: list[Examined]) -> dict[str, Estimate]:
     return sizes
 
 
-def _gallery(cases: list[Examined], title: str) -> tuple[list[Exhibit], dict[str, object]]:
+def _gallery(
+    study: Study, cases: list[Examined], title: str
+) -> tuple[list[Exhibit], dict[str, object]]:
     pictures: dict[str, object] = {
-        case.data.case(case.row): case.parts.picture(case.fit.estimates)
+        case.case: parts.picture(case.fit.estimates)
         for case in cases
-        if isinstance(case.parts, Regions)
+        if isinstance(parts := study.parts(case), Regions)
     }
     shelf = Shelf(title="", examples=[Example(case=name, picture=name) for name in pictures])
     return [Gallery(title=title, caption=_TINTS, shelves=[shelf])] if pictures else [], pictures
@@ -147,5 +150,5 @@ def _describe_parts(study: Study, examined: list[Examined]) -> str:
     if study.subject.kind == "image":
         grid = f"{study.grid} × {study.grid}"
         return f"{grid} regions, counted from the top left, hidden under the data's mean colour"
-    is_cut = any(isinstance(case.parts, Words) and case.parts.in_passages for case in examined)
+    is_cut = any(case.in_passages for case in examined)
     return "words, hidden by leaving them out" + ("; long texts in passages" if is_cut else "")

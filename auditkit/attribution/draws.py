@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditkit.attribution.tables import Masks
+from auditkit.subject.arrays import Indices
 
 _FEW_HIDDEN = 7
 
@@ -51,7 +52,7 @@ def coalitions(parts: int, count: int, rng: np.random.Generator) -> Masks:
     return rng.permuted(np.arange(parts) < rng.integers(1, parts, count)[:, None], axis=1)
 
 
-def distinct(masks: Masks) -> tuple[Masks, "np.typing.NDArray[np.intp]"]:
+def distinct(masks: Masks) -> tuple[Masks, Indices]:
     """The different masks, and the place of each given one among them."""
     packed = np.ascontiguousarray(np.packbits(masks, axis=1))
     _, first, places = np.unique(

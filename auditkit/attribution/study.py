@@ -14,7 +14,6 @@ import numpy as np
 from auditkit.attribution.draws import draw
 from auditkit.attribution.games import Game
 from auditkit.attribution.images import Colour, Regions, mean_colour
-from auditkit.attribution.operations import operations
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
 from auditkit.attribution.routes import Route, routes
 from auditkit.attribution.scores import (
@@ -32,6 +31,7 @@ from auditkit.subject.arrays import Floats
 from auditkit.subject.bfloat16 import gains_by_bfloat16
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
+from auditkit.subject.operations import operations
 
 _OPERATIONS = 4e12
 """For the whole method: about 15 seconds on two cores."""
@@ -46,10 +46,13 @@ _RUNS_WORTH_A_ROUTE = 64
 
 @dataclass(frozen=True, eq=False)
 class Examined:
-    data: Dataset
-    row: int
+    """It comes back from a worker, so it holds neither the data nor the model."""
+
+    case: str
     contrast: Contrast
-    parts: Regions | Words
+    names: list[str]
+    """Of the parts."""
+    in_passages: bool
     runs: int
     fit: Fit
     drift: float
@@ -77,7 +80,9 @@ class Study:
     def featured(self) -> list[Examined]:
         """The decisions that the dossier explains, or the first test case if there are none."""
         cases = self._featured or [(self.context.test, 0)]
-        return self.context.map(lambda case: self.decision(*case), cases, "Explaining decisions")
+        found = self.context.map(lambda case: self.decision(*case), cases, "Explaining decisions")
+        self._examined |= {(each.case, each.contrast): each for each in found}
+        return found
 
     def survey(self) -> list[Examined]:
         """Random test cases, with what the decisions leave of the budget; none if too few.
@@ -87,7 +92,7 @@ class Study:
         if len(rows := self._surveyed(1)) < LEAST_CASES:
             return []
         first = self._survey(rows[:LEAST_CASES], 1)
-        needed = min(self.fitter.shortfall([c.fit for c in first if c.parts.names]), _MOST_DEPTH)
+        needed = min(self.fitter.shortfall([c.fit for c in first if c.names]), _MOST_DEPTH)
         for depth in range(math.ceil(needed), 1, -1):
             if len(fewer := self._surveyed(depth)) >= LEAST_CASES:
                 self.trial_runs = sum(case.runs for case in first)
@@ -104,8 +109,8 @@ class Study:
             return self._randomisation
         cases: list[Examined] = []
         left = _OPERATIONS / 8
-        for case in [case for case in examined if len(case.parts.names) > 2][:ROUNDS]:
-            left -= case.runs * self._cost(case.data, case.row)
+        for case in [case for case in examined if len(case.names) > 2][:ROUNDS]:
+            left -= case.runs * self._cost(*self.subject.locate(case.case))
             if left < 0 and cases:
                 break
             cases.append(case)
@@ -114,12 +119,15 @@ class Study:
 
         def attribute(model: Model, at: int) -> Floats:
             c = cases[at]
-            return self._fit(c.data, c.row, c.contrast, c.parts, c.runs, model, next(turns)).values
+            return self._fit(c.case, c.contrast, self.parts(c), c.runs, model, next(turns)).values
 
         originals = [case.fit.values for case in cases]
         rng = self._rng("scramble")
         self._randomisation = randomisation_checks(network, originals, attribute, rng)
         return self._randomisation
+
+    def parts(self, examined: Examined) -> Regions | Words:
+        return self._parts(*self.subject.locate(examined.case))
 
     @cached_property
     def grid(self) -> int:
@@ -137,19 +145,19 @@ class Study:
         return replace(self.context, method="attribution").rng(purpose)
 
     def _examine(self, data: Dataset, row: int, contrast: Contrast, runs: int) -> Examined:
-        parts = self._parts(data, row)
+        case, parts = data.case(row), self._parts(data, row)
         runs = min(max(runs, 5 * len(parts.names)), 2 ** len(parts.names))
-        fit = self._fit(data, row, contrast, parts, runs, self.scorer.model)
+        fit = self._fit(case, contrast, parts, runs, self.scorer.model)
         whole = parts.scores(self.scorer, np.ones((1, len(parts.names)), dtype=bool))
         drift = np.abs(
             self.scorer.predictions(whole) - self.context.outputs(data).probabilities[row]
         )
-        return Examined(data, row, contrast, parts, runs, fit, float(drift.max()))
+        in_passages = isinstance(parts, Words) and parts.in_passages
+        return Examined(case, contrast, parts.names, in_passages, runs, fit, float(drift.max()))
 
     def _fit(
         self,
-        data: Dataset,
-        row: int,
+        case: str,
         contrast: Contrast,
         parts: Regions | Words,
         runs: int,
@@ -158,7 +166,7 @@ class Study:
     ) -> Fit:
         if not parts.names:
             return Fit([], {})
-        case, width = data.case(row), len(parts.names)
+        width = len(parts.names)
         key, scorer = (case, scrambling, tuple(parts.names), runs), self.scorer.under(model)
         game = Game(
             self.context, key, scorer, parts, contrast, lambda: draw(width, runs, self._rng(case))

@@ -1,6 +1,5 @@
 """Changed pictures through a network: in bfloat16 first, and again in float32 where it matters."""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from scipy.special import softmax
 from auditkit import stats
 from auditkit.plugin import Floats, Network, Task, batches, in_bfloat16
 
-_OPERATIONS_TO_MOVE_A_VALUE = 100
 _ERRORS_IN_A_MARGIN = 4
 _MOST_IN_DOUBT = 0.25
 
@@ -69,19 +67,6 @@ def try_screen(
 def probabilities(network: Network, pictures: Sequence[Image]) -> Floats:
     """For pictures from `Network.view`."""
     return _softmax(_logits(network, pictures))
-
-
-def operations(network: Network) -> float:
-    """Roughly, for one case. Slim networks spend their time moving values, not multiplying them."""
-    total = 0.0
-    for name, shape in network.layers.items():
-        layer, values = network.layer(name), math.prod(shape)
-        if next(layer.children(), None) is None:
-            total += _OPERATIONS_TO_MOVE_A_VALUE * values
-        if not isinstance(layer, torch.nn.Embedding):
-            weights = [w for w in layer.parameters(recurse=False) if w.ndim > 1]
-            total += sum(2 * values * weight[0].numel() for weight in weights)
-    return total
 
 
 def _logits(network: Network, pictures: Sequence[Image], rounds: bool = False) -> Floats:

@@ -22,6 +22,7 @@ _CASES_OF_AN_OPAQUE_MODEL = {"image": 100, "text": 200}
 # The sample is sized by arithmetic and not by the clock, so that every run draws the same one.
 _OPERATIONS = 4e12
 _OPERATIONS_TO_EDIT_A_PIXEL = 5000
+_CASES_COUNTED = {"image": 1, "text": 8}
 _CONTROLS = 8
 _CASES_TO_TRY_A_SCREEN = 4
 _CASES_WORTH_A_SCREEN = 24
@@ -44,11 +45,12 @@ class Trials:
 def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     subject, test = context.subject, context.test
     order = context.rng("sample").permutation(len(test))
-    wanted = context.settings.cases or _affordable(subject, order[:1], len(changes))
+    cost = _cost(subject, order)
+    wanted = context.settings.cases or _affordable(subject, order[:1], cost, len(changes))
     rows = np.sort(order[:wanted])
     # Noise is drawn shard by shard, so the shards must not follow the model's batch size.
     size = _CASES_IN_A_SHARD[subject.kind]
-    screen = _screen(context, changes, order) if len(rows) >= _CASES_WORTH_A_SCREEN else None
+    screen = _screen(context, changes, order, cost) if len(rows) >= _CASES_WORTH_A_SCREEN else None
     trial = partial(_trial, context, changes, screen)
     parts = context.map(trial, batches(rows, size), "Changing cases")
     decisions = dict(zip([c.name for c in changes], np.concatenate(parts, axis=1), strict=True))
@@ -59,15 +61,17 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     return Trials(rows, decisions, len(controls), float(error), screen)
 
 
-def _screen(context: Context[Any], changes: list[Change], order: Indices) -> "Screen | None":
+def _screen(
+    context: Context[Any], changes: list[Change], order: Indices, cost: float
+) -> "Screen | None":
     subject, usual = context.subject, context.outputs(context.test).logits
     network = subject.model.network if subject.kind == "image" else None
     if network is None or not network.preprocess or usual is None or not context.settings.bfloat16:
         return None
     from auditkit.plugin import gains_by_bfloat16
-    from auditkit_robustness.networks import operations, try_screen
+    from auditkit_robustness.networks import try_screen
 
-    if not gains_by_bfloat16(network, operations(network)):
+    if not gains_by_bfloat16(network, cost):
         return None
     trial = _all_changed(context, changes, order[:_CASES_TO_TRY_A_SCREEN])
     return try_screen(network, subject.task, trial, usual)
@@ -114,18 +118,21 @@ def _predictions(subject: Subject, batch: Batch) -> Floats:
     return probabilities(network, batch)
 
 
-def _affordable(subject: Subject, probe: Indices, changes: int) -> int:
-    most, network = _MOST_CASES[subject.kind], subject.model.network
-    if subject.kind == "table":
-        return most
-    operations = 0.0
-    if network:
-        from auditkit_robustness import networks
+def _cost(subject: Subject, order: Indices) -> float:
+    """The operations for one picture or text; 0 where they cannot be counted."""
+    if subject.kind == "table" or (network := subject.model.network) is None:
+        return 0.0
+    from auditkit.plugin import operations
 
-        operations = networks.operations(network)
-    if not operations:
-        most = _CASES_OF_AN_OPAQUE_MODEL[subject.kind]
+    rows = order[: min(_CASES_COUNTED[subject.kind], network.batch_size)]
+    return operations(network, subject.test.inputs.take(rows))
+
+
+def _affordable(subject: Subject, probe: Indices, cost: float, changes: int) -> int:
+    if subject.kind == "table":
+        return _MOST_CASES["table"]
+    most = (_MOST_CASES if cost else _CASES_OF_AN_OPAQUE_MODEL)[subject.kind]
     if subject.kind == "image":
         (picture,) = _seen(subject, probe)
-        operations += _OPERATIONS_TO_EDIT_A_PIXEL * picture.width * picture.height
-    return int(np.clip(_OPERATIONS / (changes * operations or 1), _FEWEST_CASES, most))
+        cost += _OPERATIONS_TO_EDIT_A_PIXEL * picture.width * picture.height
+    return int(np.clip(_OPERATIONS / (changes * cost or 1), _FEWEST_CASES, most))

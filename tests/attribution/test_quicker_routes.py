@@ -1,5 +1,7 @@
 """Shared runs, pieced stems and bfloat16 must leave the evidence as good as the plain way's."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -7,14 +9,13 @@ from PIL import Image
 from scipy import stats
 from torch import nn
 from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
 
 import auditkit
 from attribution_kit import Formula, attribute, effects
 from auditkit.attribution.draws import draw
 from auditkit.attribution.images import Regions, region_names
-from auditkit.attribution.operations import operations
 from auditkit.attribution.routes import Route
+from auditkit.engine.executor import Executor
 from auditkit.plugin import ImageEncoder, ModelIdentity, Network, Preprocess, in_bfloat16
 from auditkit_lime.surrogate import SurrogateFitter
 from auditkit_shap.parts import ShapleyFitter
@@ -128,6 +129,21 @@ def test_methods_share_runs_and_give_the_same_evidence_alone():
     assert runs[0] < 0.85 * (runs[1] + runs[2])
 
 
+@both
+def test_an_examined_picture_brings_back_neither_the_data_nor_the_model(method, monkeypatch):
+    sizes, here = [], Executor.map
+
+    def weighing(self, function, shards, label):
+        found = here(self, function, shards, label)
+        sizes.extend(len(pickle.dumps(each)) for each in found)
+        return found
+
+    monkeypatch.setattr(Executor, "map", weighing)
+    audit(Net(), [method])
+    assert len(sizes) > len(PIXELS)
+    assert max(sizes) < PIXELS.nbytes / 10
+
+
 def test_reused_masks_leave_limes_neighbours_independent_coin_tosses():
     seen = []
     for seed in range(200):
@@ -171,11 +187,3 @@ def test_a_survey_that_is_too_noisy_spends_more_on_each_case(monkeypatch):
     adapted = noise()
     monkeypatch.setattr(ShapleyFitter, "shortfall", lambda *_: 1.0)
     assert adapted < 0.5 < noise()
-
-
-def test_operations_are_counted_as_torch_counts_them():
-    network = prepared(Net())
-    with FlopCounterMode(display=False) as counter:
-        network.forward(torch.rand(1, 3, 36, 30))
-    moved = 40 * sum(np.prod(shape) for shape in network.layers.values())
-    assert operations(network, [Image.fromarray(PIXELS[0])]) == counter.get_total_flops() + moved

@@ -7,8 +7,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import auditkit
-from auditkit.plugin import ModelIdentity, Network
-from auditkit_robustness.networks import operations
 from auditkit_robustness.tables import _noisy, _quantity
 from subjects import audit_with, fit_pipeline, german_credit
 
@@ -124,19 +122,6 @@ def test_a_model_of_fine_texture_is_fragile_and_one_of_brightness_is_not():
     assert (steady.status, steady.metrics["flip_rate"].value) == ("ok", 0)
     texture = picture_record(Threshold(lambda x: x.diff(dim=2).abs().mean((1, 2, 3)), 5 / 255))
     assert fragile(texture) == {"noise", "blur", "contrast"}
-
-
-def test_the_cost_of_a_network_is_near_a_count_by_hand():
-    layers = [
-        torch.nn.Conv2d(3, 256, 5),
-        torch.nn.Conv2d(256, 256, 5),
-        torch.nn.AdaptiveAvgPool2d(1),
-    ]
-    module = torch.nn.Sequential(*layers, torch.nn.Flatten(), torch.nn.Linear(256, 2))
-    network = Network(module, lambda batch: batch, ModelIdentity(description="", digest=None))
-    network.prepare(torch.zeros(2, 3, 16, 16))
-    products = 12 * 12 * 256 * 3 * 25 + 8 * 8 * 256 * 256 * 25 + 256 * 2
-    assert operations(network) == pytest.approx(2 * products, rel=0.05)
 
 
 def test_a_model_that_answers_at_random_fails_the_check():

@@ -11,6 +11,7 @@ from auditkit.subject.arrays import Batch
 from auditkit.subject.network import Network
 
 _OPERATIONS_AN_ACTIVATION = 40
+_RECURRENT = (torch.ops.aten.mkldnn_rnn_layer, torch.ops.aten._cudnn_rnn)
 
 
 class _Counter(TorchDispatchMode):
@@ -25,15 +26,24 @@ class _Counter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **kwargs or {})
-        if count := flop_registry.get(getattr(func, "overloadpacket", None)):
+        if count := flop_registry.get(kind := getattr(func, "overloadpacket", None)):
             self.total += count(*args, **kwargs or {}, out_val=output)
+        elif kind in _RECURRENT:  # which torch does not count
+            weights = args[1] if isinstance(args[1], list) else args[1:3]
+            self.total += 2 * args[0].shape[:-1].numel() * sum(part.numel() for part in weights)
         return output
 
 
-def operations(network: Network, case: Batch) -> float:
-    encoded = network.encode(case)
+def operations(network: Network, batch: Batch) -> float:
+    """For one case, on average. Moving values counts too: slim networks do little else."""
+    encoded = network.encode(batch)
     counter = _Counter()  # type: ignore[no-untyped-call]
-    with torch.no_grad(), counter:
-        network.forward(encoded)
+    was_fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # a fused transformer layer hides its products
+    try:
+        with torch.no_grad(), counter:
+            network.forward(encoded)
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_fused)
     activations = sum(math.prod(shape) for shape in network.layers.values())
-    return float(counter.total + _OPERATIONS_AN_ACTIVATION * activations)
+    return float(counter.total / len(batch) + _OPERATIONS_AN_ACTIVATION * activations)
