@@ -135,12 +135,13 @@ class Robustness(Method[RobustnessSettings]):
 
 
 def _describe_screen(trials: Trials) -> dict[str, str]:
-    if (screen := trials.screen) is None:
+    if trials.margin is None:
         return {}
+    margin = wording.number(trials.margin, 2)
     return {
-        "Arithmetic": f"bfloat16, which on {screen.tried} changed pictures moved the log-odds by "
-        f"about {wording.number(screen.error, 2)}. Decisions within "
-        f"{wording.number(screen.margin, 2)} of changing were made again in float32."
+        "Arithmetic": f"bfloat16. Every flip, and every decision within {margin} log-odds of one, "
+        f"was made again in float32 ({wording.count(len(trials.errors), 'picture')}). Rounding had "
+        "moved none of those by more. Larger rounding in another picture could hide a flip."
     }
 
 

@@ -10,9 +10,9 @@ from PIL.Image import Image
 from scipy.special import softmax
 
 from auditkit import stats
-from auditkit.plugin import Floats, Network, Task, batches, in_bfloat16
+from auditkit.plugin import Floats, Indices, Network, Task, batches, in_bfloat16
 
-_ERRORS_IN_A_MARGIN = 4
+_TIMES_THE_LARGEST_ERROR = 3
 _MOST_IN_DOUBT = 0.25
 
 
@@ -20,25 +20,22 @@ _MOST_IN_DOUBT = 0.25
 class Screen:
     network: Network
     task: Task
-    tried: int
-    error: float
-    """The root mean square of `_errors` in the trial."""
+    margin: float
+    """In log-odds: what rounding is taken not to exceed."""
 
-    @property
-    def margin(self) -> float:
-        return _ERRORS_IN_A_MARGIN * self.error
+    def probabilities(self, pictures: Sequence[Image], before: Indices) -> tuple[Floats, Floats]:
+        """In float32 where the decision is close, or is not that `before`; and those ones' errors.
 
-    def probabilities(self, pictures: Sequence[Image]) -> Floats:
-        """Near enough to give the decisions of float32."""
-        logits = _rounded_logits(self.network, pictures)
-        if logits is None:
-            return probabilities(self.network, pictures)
-        if len(close := np.flatnonzero(self.in_doubt(logits))):
-            exact = _logits(self.network, [pictures[at] for at in close.tolist()])
-            if not (_errors(logits[close], exact) <= self.margin).all():
-                return probabilities(self.network, pictures)
-            logits[close] = exact
-        return _softmax(logits)
+        An error beyond the margin means that the other pictures cannot be trusted either.
+        """
+        if (logits := _rounded_logits(self.network, pictures)) is None:
+            return probabilities(self.network, pictures), np.array([np.inf])
+        is_flip = self.task.decide(_softmax(logits)) != before
+        if not len(again := np.flatnonzero(is_flip | self.in_doubt(logits))):
+            return _softmax(logits), np.zeros(0)
+        exact = _logits(self.network, [pictures[at] for at in again.tolist()])
+        errors, logits[again] = _errors(logits[again], exact), exact
+        return _softmax(logits), errors
 
     def in_doubt(self, logits: Floats) -> stats.Flags:
         """Whether it would change if its class lost the margin, or the positive class won it."""
@@ -59,8 +56,8 @@ def try_screen(
     if (rounded := _rounded_logits(network, trial)) is None:
         return None
     errors = _errors(rounded, _logits(network, trial))
-    screen = Screen(network, task, len(trial), float(np.sqrt(np.square(errors).mean())))
-    pays = np.isfinite(screen.error) and screen.in_doubt(usual).mean() <= _MOST_IN_DOUBT
+    screen = Screen(network, task, _TIMES_THE_LARGEST_ERROR * float(errors.max()))
+    pays = np.isfinite(screen.margin) and screen.in_doubt(usual).mean() <= _MOST_IN_DOUBT
     return screen if pays else None
 
 

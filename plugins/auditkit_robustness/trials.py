@@ -39,7 +39,10 @@ class Trials:
 
     For amounts, as a share of their standard deviation.
     """
-    screen: "Screen | None"
+    margin: float | None
+    """That of the bfloat16 screen, if its decisions stand."""
+    errors: Floats
+    """Of bfloat16, on the pictures that were scored again."""
 
 
 def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
@@ -51,14 +54,19 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     # Noise is drawn shard by shard, so the shards must not follow the model's batch size.
     size = _CASES_IN_A_SHARD[subject.kind]
     screen = _screen(context, changes, order, cost) if len(rows) >= _CASES_WORTH_A_SCREEN else None
-    trial = partial(_trial, context, changes, screen)
-    parts = context.map(trial, batches(rows, size), "Changing cases")
-    decisions = dict(zip([c.name for c in changes], np.concatenate(parts, axis=1), strict=True))
+    shards = batches(rows, size)
+    parts = context.map(partial(_trial, context, changes, screen), shards, "Changing cases")
+    errors = np.concatenate([errors for _, errors in parts])
+    if screen and not (errors <= screen.margin).all():
+        screen = None
+        parts = context.map(partial(_trial, context, changes, None), shards, "Again in float32")
+    answers = np.concatenate([answers for answers, _ in parts], axis=1)
+    decisions = dict(zip([change.name for change in changes], answers, strict=True))
     controls = order[:_CONTROLS]
     again = _predictions(subject, _seen(subject, controls))
     error = np.abs(again - context.outputs(test).predictions[controls]).max()
     error /= subject.regression.spread if subject.is_regression else 1
-    return Trials(rows, decisions, len(controls), float(error), screen)
+    return Trials(rows, decisions, len(controls), float(error), screen and screen.margin, errors)
 
 
 def _screen(
@@ -88,18 +96,22 @@ def _all_changed(context: Context[Any], changes: list[Change], rows: Indices) ->
 
 def _trial(
     context: Context[Any], changes: list[Change], screen: "Screen | None", rows: Indices
-) -> NDArray[Any]:
-    subject, size = context.subject, context.subject.model.batch_size
+) -> tuple[NDArray[Any], Floats]:
+    """``[changes, rows]``, and the errors that the screen measured."""
+    subject, size, errors = context.subject, context.subject.model.batch_size, np.zeros(0)
     if screen:
-        predictions = screen.probabilities(_all_changed(context, changes, rows))
+        before = np.tile(context.decisions(context.test)[rows], len(changes))
+        predictions, errors = screen.probabilities(_all_changed(context, changes, rows), before)
     else:
         changed = map(_changer(context, rows), changes)  # one at a time, as pictures can be huge
         parts = (batch[at : at + size] for batch in changed for at in range(0, len(rows), size))
         predictions = np.concatenate([_predictions(subject, part) for part in parts])
     answered = np.isfinite(predictions).all(axis=1)
     if subject.is_regression:
-        return np.where(answered, predictions[:, 0], np.nan).reshape(len(changes), -1)
-    return np.where(answered, subject.task.decide(predictions), -1).reshape(len(changes), -1)
+        answers = np.where(answered, predictions[:, 0], np.nan)
+    else:
+        answers = np.where(answered, subject.task.decide(predictions), -1)
+    return answers.reshape(len(changes), -1), errors
 
 
 def _seen(subject: Subject, rows: Indices) -> Batch:
