@@ -150,7 +150,8 @@ def _vacant(out: Path) -> Path:
 def _describe(recipe: Recipe) -> str:
     return (
         f"{recipe.warm_epochs} epochs with the backbone frozen and {recipe.joint_epochs} with it "
-        f"learning, seed {recipe.seed}"
+        f"learning, seed {recipe.seed}{', zoomed views' * recipe.zoom}"
+        f"{', mirror images' * recipe.mirror}"
     )
 
 

@@ -8,7 +8,7 @@ from auditkit.plugin import Indices
 from auditkit.stats import Flags
 from auditkit_protopnet.boxes import Edges
 from auditkit_protopnet.painting import Canvas, Pixels, training_pixels
-from auditkit_protopnet.places import PLACES, ninth
+from auditkit_protopnet.places import PLACES, ninths_of
 
 _FEWEST_PICTURES = 8
 _SAME_LEVELS = 16
@@ -50,8 +50,7 @@ def shared_pixels(nearest: Pixels, others: Pixels) -> tuple[Flags, Pixels]:
     """
     colours = np.sort(nearest, 0)[len(nearest) // 2]
     shared: Flags = _alike(nearest, colours, _SAME_LEVELS).mean(0) >= _IN_NEAREST
-    rows, columns = np.indices(shared.shape, sparse=True)
-    shared &= ninth(rows, columns, *shared.shape) != PLACES.index("")
+    shared &= ninths_of(*shared.shape) != PLACES.index("")
     elsewhere = _alike(others[:, shared], colours[shared], 2 * _SAME_LEVELS)
     shared[shared] = elsewhere.mean(0) <= _IN_OTHERS
     return shared, colours
@@ -64,7 +63,7 @@ def _alike(pictures: Pixels, colours: Pixels, levels: int) -> Flags:
 def _extent(shared: Flags) -> tuple[Edges, str]:
     """The box round the pixels in the ninth that has most of them, and that ninth's name."""
     (rows, columns), (height, width) = shared.nonzero(), shared.shape
-    ninths = ninth(rows, columns, height, width)
+    ninths = ninths_of(height, width)[shared]
     usual = np.bincount(ninths).argmax()
     rows, columns = rows[ninths == usual], columns[ninths == usual]
     left, right = columns.min() / width, (columns.max() + 1) / width

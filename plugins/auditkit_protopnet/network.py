@@ -12,6 +12,9 @@ from auditkit import kernels
 EPSILON = 1e-4
 OTHER_CLASS_WEIGHT = -0.5
 
+# Torch would convert a Python number at each call, which shows when one picture is explained.
+_EPSILON, _REST = torch.tensor(EPSILON), torch.tensor(1 - EPSILON)
+
 
 class Matches(NamedTuple):
     """A prediction with its work shown. All but `logits` are ``[pictures, prototypes]``."""
@@ -69,7 +72,7 @@ class ProtoPNet(nn.Module):
         width = maps.shape[3]
         rows = winners // width
         logits = self.last_layer(similarities)
-        return Matches(logits, similarities, distances, rows, winners - rows * width)
+        return Matches(logits, similarities, distances, rows, winners.sub(rows, alpha=width))
 
     def patches(self, maps: Tensor) -> Tensor:
         """``[pictures, patches, channels]``, line by line."""
@@ -78,7 +81,7 @@ class ProtoPNet(nn.Module):
 
     def contributions(self, matches: Matches, classes: Tensor) -> Tensor:
         """Similarity × weight, for one class a picture. Each row sums to that class's logit."""
-        return matches.similarities * self.last_layer.weight[classes]
+        return matches.similarities * self.last_layer.weight.index_select(0, classes)
 
     def ownership(self) -> Tensor:
         """``[classes, prototypes]``: whether the prototype belongs to the class."""
@@ -96,7 +99,7 @@ class ProtoPNet(nn.Module):
 
 def similarity(distances: Tensor) -> Tensor:
     """log((d + 1) / (d + ε)), in a form that keeps its digits when d is large."""
-    return torch.log1p((1 - EPSILON) / (distances + EPSILON))
+    return torch.log1p(_REST / (distances + _EPSILON))
 
 
 def _traceable_min_distances(patches: Tensor, prototypes: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,9 +19,10 @@ _BY_CHANCE = 0.01
 _RIM = 1 / 6
 
 
-def ninth(rows: Indices, columns: Indices, height: int, width: int) -> Indices:
-    """The position in `PLACES` of each cell's centre."""
-    return (6 * rows + 3) // (2 * height) * 3 + (6 * columns + 3) // (2 * width)
+def ninths_of(height: int, width: int) -> Indices:
+    """For each cell of a grid, the position in `PLACES` of its centre."""
+    rows, columns = ((6 * np.arange(side) + 3) // (2 * side) for side in (height, width))
+    return 3 * rows[:, None] + columns
 
 
 def edge_place(rows: Indices, columns: Indices, height: int, width: int) -> str:
@@ -31,8 +32,8 @@ def edge_place(rows: Indices, columns: Indices, height: int, width: int) -> str:
         tail = special.bdtrc(hits.sum() - 1, len(hits), chance)
         return bool(hits.mean() >= least and tail < _BY_CHANCE)
 
-    ninths = ninth(rows, columns, height, width)
-    all_ninths = ninth(np.arange(height)[:, None], np.arange(width), height, width)
+    all_ninths = ninths_of(height, width)
+    ninths = all_ninths[rows, columns]
     usual = np.bincount(ninths).argmax()
     if PLACES[usual] and is_unusual(ninths == usual, _IN_ONE_PLACE, (all_ninths == usual).mean()):
         return PLACES[usual]

@@ -10,7 +10,7 @@ class Recipe(Settings):
     """For each class, before pruning."""
     channels: PositiveInt = 128
     warm_epochs: NonNegativeInt = 60
-    """With the backbone frozen. Its features are computed once, so these are quick."""
+    """With the backbone frozen. Its features are computed beforehand, so these are quick."""
     joint_epochs: NonNegativeInt = 5
     """With the backbone learning too. None at all is the frozen mode."""
     batch_size: PositiveInt = 32

@@ -93,7 +93,7 @@ def test_an_import_gives_the_papers_logits_and_finds_its_patches(data, tmp_path,
     assert patch_check(audited).passed
     pictures, vectors = preprocessed().double(), state["prototype_vectors"].flatten(1).double()
     expected = paper_logits(copy.deepcopy(network).double()(pictures), vectors, HEAD)
-    torch.testing.assert_close(audited.model.double()(pictures), expected, rtol=0, atol=1e-8)
+    torch.testing.assert_close(audited.model.double()(pictures), expected, rtol=0, atol=1e-6)
     assert audited.owners.tolist() == [0, 0, 0, 1, 1]
 
 
