@@ -1,8 +1,13 @@
 """The nearest patch to each prototype."""
 
+from typing import TYPE_CHECKING
+
 from auditkit.kernels._arrays import Values, is_tensor
 from auditkit.kernels._backends import run
 from auditkit.kernels._checks import check_tensors
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def min_distances(patches: Values, prototypes: Values) -> tuple[Values, Values]:
@@ -19,14 +24,16 @@ def min_distances(patches: Values, prototypes: Values) -> tuple[Values, Values]:
     check_tensors(patches=(patches, "bnc"), prototypes=(prototypes, "pc"))
     if patches.shape[1] == 0:
         raise ValueError("patches must hold at least one patch an image, or none is nearest")
-    if (
-        is_tensor(patches)
-        and is_tensor(prototypes)
-        and (patches.requires_grad or prototypes.requires_grad)
-    ):
+    if is_tensor(patches) and is_tensor(prototypes) and _wants_gradients(patches, prototypes):
         from auditkit.kernels._distance_gradients import MinDistances
 
         distances, winners = MinDistances.apply(patches.contiguous(), prototypes.contiguous())
     else:
         distances, winners = run("min_distances", patches, prototypes)
     return distances, winners
+
+
+def _wants_gradients(patches: "Tensor", prototypes: "Tensor") -> bool:
+    import torch
+
+    return torch.is_grad_enabled() and (patches.requires_grad or prototypes.requires_grad)
