@@ -66,7 +66,8 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     again = _predictions(subject, _seen(subject, controls))
     error = np.abs(again - context.outputs(test).predictions[controls]).max()
     error /= subject.regression.spread if subject.is_regression else 1
-    return Trials(rows, decisions, len(controls), float(error), screen and screen.margin, errors)
+    margin = screen.margin if screen else None
+    return Trials(rows, decisions, len(controls), float(error), margin, errors)
 
 
 def _screen(
@@ -98,7 +99,8 @@ def _trial(
     context: Context[Any], changes: list[Change], screen: "Screen | None", rows: Indices
 ) -> tuple[NDArray[Any], Floats]:
     """``[changes, rows]``, and the errors that the screen measured."""
-    subject, size, errors = context.subject, context.subject.model.batch_size, np.zeros(0)
+    subject, size = context.subject, context.subject.model.batch_size
+    errors: Floats = np.zeros(0)
     if screen:
         before = np.tile(context.decisions(context.test)[rows], len(changes))
         predictions, errors = screen.probabilities(_all_changed(context, changes, rows), before)
