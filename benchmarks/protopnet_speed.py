@@ -20,8 +20,7 @@ backbone = TimmFeatures(timm.create_model("resnet18"))
 model = ProtoPNet(backbone, [512, 128, 128], sorted(list(range(200)) * 10), 200).eval()
 peer = ProtoPNetClassifier({"name": "ProtoPNetSimilarity"}, 200, 128, 10).eval()
 peer.requires_grad_(False)
-model.requires_grad_(False)
-peer.prototypes.copy_(model.prototype_vectors[..., None, None])
+peer.prototypes.copy_(model.prototype_vectors.detach()[..., None, None])
 
 
 def ours(maps):
@@ -46,10 +45,11 @@ def split_times(head, pictures):
 
 print("| Batch | Backbone, ms | Ours adds, ms | CaBRNet adds, ms | Logits differ by |")
 print("|--:|--:|--:|--:|--:|")
-for batch, repeats in [(1, 100), (8, 12), (32, 5)]:
+for batch, repeats in [(1, 300), (8, 12), (32, 5)]:
     pictures = torch.randn(batch, 3, 224, 224)
-    maps = backbone(pictures)
-    difference = (ours(maps) / cabrnet(maps) - 1).abs().max()
+    with torch.inference_mode():
+        maps = backbone(pictures)
+        difference = (ours(maps) / cabrnet(maps) - 1).abs().max()
     (bare, added), (_, theirs) = (
         np.median([split_times(head, pictures) for _ in range(repeats)], 0)
         for head in (ours, cabrnet)
