@@ -19,6 +19,7 @@ from auditkit.evidence.exhibits import Bar, Bars, Curve
 _COLOURS = ("#1f4e79", "#c55a11", "#2e7d32", "#6a4c93", "#111111", "#00838f")
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = ("o", "s", "^", "D", "v", "X", "P")
+_LEAST_SPAN = 1e-6
 _STYLE = {
     "svg.fonttype": "none",  # text stays text, in any script
     "text.parse_math": False,  # "$5 to $9" is a label, not a formula
@@ -26,6 +27,8 @@ _STYLE = {
     "font.size": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,  # or 1.0001 is drawn as 1, with a note that gets cut off
+    "axes.formatter.limits": (-9, 12),
     "axes.edgecolor": "#667080",
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -94,6 +97,9 @@ def draw_curve(curve: Curve) -> Markup:
             ends = [min(values), max(values)]
             handles += axes.plot(ends, ends, ":", color="#667080", linewidth=1, zorder=1)
             labels.append(curve.diagonal)
+        low, high = axes.get_ylim()
+        if high - low < _LEAST_SPAN * abs(high):  # a flat line, and its rounding errors
+            axes.set_ylim(low - abs(low) / 20, high + abs(high) / 20)
         if all(x.is_integer() for series in curve.series for x in series.x):
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         if curve.log_x:

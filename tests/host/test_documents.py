@@ -13,6 +13,7 @@ from pypdf import PdfReader
 import auditkit
 from auditkit import InputError
 from auditkit.dossier.agreement import cross_references
+from auditkit.dossier.charts import draw_curve
 from auditkit.plugin import (
     Bar,
     Bars,
@@ -246,3 +247,14 @@ def test_the_html_sorts_and_filters_by_keyboard_and_requests_nothing(full, brows
     }
     assert {url for url in asked if not url.startswith(("data:", "chrome:"))} == set(pages)
     assert browser.get_log("browser") == []
+
+
+@pytest.mark.parametrize(
+    ("values", "tick"),
+    [([1, 1 - 3e-15], "1.00"), ([1.0001, 1.0009], "1.0004"), ([2e6, 6e6], "4000000")],
+)
+def test_an_axis_shows_the_values_themselves(values, tick):
+    series = [Series(label="s", x=[0, 1], y=values)]
+    drawn = draw_curve(Curve(title="", x_axis="", y_axis="", series=series))
+    assert f">{tick}<" in drawn
+    assert not re.search(r">1e.?\d", drawn)
