@@ -49,20 +49,15 @@ AUDITKIT_DEVICE constexpr bool has_large_shared_memory() {
 #endif
 }
 
-// Each run of `Lanes` threads combines its values, and all of them get the results. The whole warp
-// must call it.
+// Each run of `Lanes` threads combines its values, and all of them get the results.
 template <int Lanes, class T, int Count, class Combine>
-AUDITKIT_DEVICE Collective fold(int, T (&values)[Count], Combine combine) {
+AUDITKIT_DEVICE Collective fold(int thread, T (&values)[Count], Combine combine) {
+  const unsigned members = ~0u >> (kWarp - Lanes) << (thread % kWarp / Lanes * Lanes);
   AUDITKIT_UNROLL
   for (int step = 1; step < Lanes; step *= 2) {
     AUDITKIT_UNROLL
-    for (T& value : values) value = combine(value, __shfl_xor_sync(~0u, value, step));
+    for (T& value : values) value = combine(value, __shfl_xor_sync(members, value, step));
   }
-}
-
-// Gives all threads of a warp a bit for each one's answer.
-AUDITKIT_DEVICE Collective vote(int, bool answer, unsigned& bits) {
-  bits = __ballot_sync(~0u, answer);
 }
 
 template <class Kernel>
@@ -147,24 +142,14 @@ struct Sum {
 
 // It passes over NaN.
 struct Least {
-  AUDITKIT_DEVICE int operator()(int left, int right) const { return left < right ? left : right; }
   AUDITKIT_DEVICE float operator()(float left, float right) const { return fminf(left, right); }
 };
 
 // The most that a thread moves with one instruction.
 template <class T>
 struct alignas(16) Chunk {
-  // Halves go in pairs, or the compiler would unpack each load as soon as it is issued.
-  using Word = std::conditional_t<sizeof(T) == 2, unsigned, T>;
   static constexpr int kSize = 16 / sizeof(T);
-  Word words[16 / sizeof(Word)];
-
-  AUDITKIT_DEVICE T operator[](int at) const {
-    if constexpr (sizeof(T) == 2)
-      return reinterpret<T>(std::uint16_t(words[at / 2] >> at % 2 * 16));
-    else
-      return words[at];
-  }
+  T values[kSize];
 
   AUDITKIT_DEVICE static Chunk at(const T* aligned) {
     return *reinterpret_cast<const Chunk*>(aligned);
@@ -173,7 +158,7 @@ struct alignas(16) Chunk {
   AUDITKIT_DEVICE static Chunk gather(const T* first, int count) {
     Chunk chunk;
     AUDITKIT_UNROLL
-    for (int at = 0; at < kSize; ++at) chunk.words[at] = at < count ? first[at] : 0;
+    for (int at = 0; at < kSize; ++at) chunk.values[at] = at < count ? first[at] : T{};
     return chunk;
   }
   // Whether every row of a matrix starts on a chunk's boundary.

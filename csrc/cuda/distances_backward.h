@@ -57,11 +57,11 @@ struct MinDistancesBackward {
       own[at] = patches[patch * width + start + lesser(lane + at * kWarp, channels - 1)];
     for (Index top = warp * kWarp; top < prototype_count; top += kThreads) {
       const bool inside = top + lane < prototype_count;
-      const bool wins = inside && winners[pairs + top + lane] == patch - image * count;
-      unsigned won;
-      AUDITKIT_TOGETHER(vote(thread, wins, won));
-      for (; won; won &= won - 1) {
-        const Index prototype = top + lowest_bit(won);
+      unsigned won[1] = {unsigned(inside && winners[pairs + top + lane] == patch - image * count)
+                         << lane};
+      AUDITKIT_TOGETHER(fold<kWarp>(thread, won, Sum()));
+      for (; won[0]; won[0] &= won[0] - 1) {
+        const Index prototype = top + lowest_bit(won[0]);
         const T* other = prototypes + prototype * width + start;
         AUDITKIT_UNROLL
         for (int at = 0; at < kShare; ++at)

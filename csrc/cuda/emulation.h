@@ -8,7 +8,6 @@
 #include <array>
 #include <bit>
 #include <coroutine>
-#include <functional>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -26,12 +25,10 @@
 namespace auditkit::cuda {
 
 using std::exp2;
-using std::fma;
 using std::fmax;
 using std::fmin;
 
 inline int lowest_bit(unsigned bits) { return std::countr_zero(bits); }
-inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
 
 // IEEE half precision, for values in its range. The factor moves the exponent's bias.
 class Half {
@@ -95,19 +92,13 @@ template <int Lanes, class T, int Count, class Combine>
 Collective fold(int thread, T (&values)[Count], Combine combine) {
   static thread_local T* offers[kThreads];
   offers[thread] = values;
-  co_yield Pause(__LINE__, kWarp);
+  co_yield Pause(__LINE__, Lanes);
   for (int at = 0; at < Count && thread % Lanes == 0; ++at) {
     for (int lane = 1; lane < Lanes; ++lane)
       values[at] = combine(values[at], offers[thread + lane][at]);
     for (int lane = 1; lane < Lanes; ++lane) offers[thread + lane][at] = values[at];
   }
-  co_yield Pause(__LINE__, kWarp);
-}
-
-inline Collective vote(int thread, bool answer, unsigned& bits) {
-  unsigned own[] = {unsigned(answer) << thread % kWarp};
-  AUDITKIT_TOGETHER(fold<kWarp>(thread, own, std::bit_or()));
-  bits = own[0];
+  co_yield Pause(__LINE__, Lanes);
 }
 
 // So small a GPU that small tests make its blocks loop, and its work come in pieces.

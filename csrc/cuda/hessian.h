@@ -49,52 +49,33 @@ struct Project {
   }
 };
 
-// A thread multiplies a few vectors' changes to one case's logits by the loss's Hessian in them.
+// A thread multiplies one vector's changes to one case's logits by the loss's Hessian in them.
 template <class T>
 struct Curve {
   const T *probabilities, *weights;
   const T* biases;  // The vectors' last column, or null.
-  T* changes;       // [vector_count, classes, stride]
-  Index count, stride, vector_count, classes, columns;
+  T* changes;       // [vectors, classes, stride]
+  Index count, stride, classes, columns;
   T share;
 
-  static constexpr int kResident = 4, kShare = 4;
+  static constexpr int kResident = 6;
   struct Shared {};
-  Index blocks() const { return divide_up(vector_count, kShare) * divide_up(count, kThreads); }
 
   AUDITKIT_DEVICE void run(Index block, int thread, Shared&) const {
-    const unsigned groups = divide_up(vector_count, kShare);
-    const Index first = unsigned(block) % groups * Index{kShare};
-    const Index row = unsigned(block) / groups * Index{kThreads} + thread;
-    const int amount = lesser(kShare, vector_count - first);
+    const unsigned blocks = divide_up(count, kThreads);
+    const Index vector = unsigned(block) / blocks;
+    const Index row = unsigned(block) % blocks * Index{kThreads} + thread;
     if (row >= count) return;
     const T* p = probabilities + row * classes;
-    T* own = changes + first * classes * stride + row;
-    const T* own_biases = biases ? biases + first * classes * columns : nullptr;
-    T values[kShare] = {}, means[kShare] = {};
-    const auto load = [&](Index k) {
-      AUDITKIT_UNROLL
-      for (int at = 0; at < kShare; ++at)
-        if (at < amount) values[at] = (own + k * stride)[at * (classes * stride)];
-      if (!biases) return;
-      AUDITKIT_UNROLL
-      for (int at = 0; at < kShare; ++at)
-        if (at < amount) values[at] += (own_biases + k * columns)[at * (classes * columns)];
+    T* own = changes + vector * classes * stride + row;
+    const auto change = [&](Index k) {
+      return own[k * stride] + (biases ? biases[(vector * classes + k) * columns] : 0);
     };
-    for (Index k = 0; k < (classes > 1 ? classes : 0); ++k) {
-      load(k);
-      AUDITKIT_UNROLL
-      for (int at = 0; at < kShare; ++at) means[at] += p[k] * values[at];
-    }
-    const T factor = (weights ? weights[row] * share : share) * (classes == 1 ? 1 - p[0] : 1);
-    for (Index k = 0; k < classes; ++k) {
-      const T weight = factor * p[k];
-      load(k);
-      AUDITKIT_UNROLL
-      for (int at = 0; at < kShare; ++at)
-        if (at < amount)
-          (own + k * stride)[at * (classes * stride)] = weight * (values[at] - means[at]);
-    }
+    T mean = 0;
+    for (Index k = 0; k < classes; ++k) mean += p[k] * change(k);
+    const T factor = weights ? weights[row] * share : share;
+    for (Index k = 0; k < classes; ++k)
+      own[k * stride] = factor * p[k] * (classes == 1 ? change(k) * (1 - p[k]) : change(k) - mean);
   }
 };
 
@@ -131,10 +112,10 @@ struct HeadHvp {
       job.launch(Project<T, Width, false>{features, vectors + offset, changes, width, columns,
                                           stride, count, directions, width, width},
                  across * divide_up(count, kRows));
-      const T* biases = columns > width ? vectors + offset + width : nullptr;
-      const Curve<T> curve{probabilities, weights, biases,  changes, count,
-                           stride,        amount,  classes, columns, T(1.0 / count)};
-      job.launch(curve, curve.blocks());
+      job.launch(
+          Curve<T>{probabilities, weights, columns > width ? vectors + offset + width : nullptr,
+                   changes, count, stride, classes, columns, T(1.0 / count)},
+          amount * divide_up(count, kThreads));
       job.launch(Project<T, Width, true>{features, changes, parts, width, stride, columns, columns,
                                          directions, count, size},
                  across * divide_up(columns, kRows) * segments);

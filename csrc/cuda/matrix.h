@@ -24,8 +24,6 @@ struct Cells {
 AUDITKIT_DEVICE int cell_row(int thread, int i) {
   return thread / kWarp * 16 + thread % kWarp / 4 + i * 8;
 }
-// Whether the thread's warp has none of the first `rows` rows.
-AUDITKIT_DEVICE bool is_idle(int thread, int rows) { return thread / kWarp * 16 >= rows; }
 AUDITKIT_DEVICE int cell_column(int thread, int j) { return j / 2 * 8 + thread % 4 * 2 + j % 2; }
 
 // 128 bytes of each "line", that is, of each row of the left or column of the right. The chunks
@@ -86,22 +84,22 @@ template <class E, int Width>
 AUDITKIT_DEVICE void add_product(Slice<E, kRows>& rows, Slice<E, Width>& columns, int thread,
                                  Cells<SumOf<E>, Width>& cells) {
   using Word = std::conditional_t<std::is_same_v<E, double>, double, unsigned>;
-  const auto word = [](const Chunk<E>& chunk, int at) {
-    return reinterpret<Word>(chunk.words[at]);
+  const auto words = [](const Chunk<E>& chunk) {
+    return reinterpret_cast<const Chunk<Word>&>(chunk);
   };
   AUDITKIT_ROLLED
   for (int step = 0; step < 2; ++step) {
     const int chunk = thread % 4 * 2 + step;
-    const Chunk<E> upper = rows(cell_row(thread, 0), chunk);
-    const Chunk<E> lower = rows(cell_row(thread, 1), chunk);
+    const Chunk<Word> upper = words(rows(cell_row(thread, 0), chunk));
+    const Chunk<Word> lower = words(rows(cell_row(thread, 1), chunk));
     AUDITKIT_UNROLL
     for (int group = 0; group < Width / 8; ++group) {
-      const Chunk<E> b = columns(group * 8 + thread % kWarp / 4, chunk);
+      const Chunk<Word> b = words(columns(group * 8 + thread % kWarp / 4, chunk));
       AUDITKIT_UNROLL
-      for (int at = 0; at < int(sizeof b / sizeof(Word)); at += 2) {
-        const Word a[] = {word(upper, at), word(lower, at), word(upper, at + 1),
-                          word(lower, at + 1)};
-        mma(cells.sums + 4 * group, E(), a, word(b, at), word(b, at + 1));
+      for (int at = 0; at < Chunk<Word>::kSize; at += 2) {
+        const Word a[] = {upper.values[at], lower.values[at], upper.values[at + 1],
+                          lower.values[at + 1]};
+        mma(cells.sums + 4 * group, E(), a, b.values[at], b.values[at + 1]);
       }
     }
   }
@@ -121,9 +119,9 @@ AUDITKIT_DEVICE void add_product(Slice<E, kRows>& rows, Slice<E, Width>& columns
       const Chunk<E> column = columns(cell_column(thread, j), chunk);
       AUDITKIT_UNROLL
       for (int at = 0; at < Chunk<E>::kSize; ++at) {
-        const SumOf<E> factor = column[at];
-        cells.sums[cells.place(0, j)] += SumOf<E>(upper[at]) * factor;
-        cells.sums[cells.place(1, j)] += SumOf<E>(lower[at]) * factor;
+        const SumOf<E> factor = column.values[at];
+        cells.sums[cells.place(0, j)] += SumOf<E>(upper.values[at]) * factor;
+        cells.sums[cells.place(1, j)] += SumOf<E>(lower.values[at]) * factor;
       }
     }
   }
@@ -155,7 +153,7 @@ AUDITKIT_DEVICE void start_product(Stage<E, Width>& stage, int rows, int thread,
     start_wgmma(stage, thread, add, cells);
   } else {
     if (!add) cells = {};
-    if (is_idle(thread, rows)) return;
+    if (cell_row(thread - thread % kWarp, 0) >= rows) return;
     if constexpr (Stage<E, Width>::kParts == 2) {
       add_product(stage.rows[1], stage.columns[0], thread, cells);
       add_product(stage.rows[0], stage.columns[1], thread, cells);

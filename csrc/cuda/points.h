@@ -21,6 +21,15 @@ struct PointSets {
   AUDITKIT_DEVICE const T* operator[](Index at) const {
     return at < first_count ? first + at * width : second + (at - first_count) * width;
   }
+
+  // The median of three of the second set, which a stray value does not drag away. Any centre is
+  // correct.
+  AUDITKIT_DEVICE T centre(Index channel) const {
+    const T a = second[channel], b = second[second_count / 2 * width + channel];
+    const T c = second[(second_count - 1) * width + channel];
+    const T median = fmax(fmin(a, b), fmin(fmax(a, b), c));
+    return median - median == 0 ? median : 0;
+  }
 };
 
 // A warp prepares four points. With E = T it gives scale·(x − centre) and half its squared norm.
@@ -31,8 +40,6 @@ struct Prepare {
   using Size = std::conditional_t<kStretches, float, T>;
 
   PointSets<T> points;
-  // Any centre is correct. The median of these three is not dragged away by a stray value.
-  const T* centres[3];
   T scale;
   Index stride;
   E* values;
@@ -40,8 +47,6 @@ struct Prepare {
 
   Prepare(Job& job, PointSets<T> points, T scale)
       : points(points),
-        centres{points.second, points.second + points.second_count / 2 * points.width,
-                points.second + greater(0, points.second_count - 1) * points.width},
         scale(scale),
         stride(divide_up(points.width, 32 / sizeof(E)) * (32 / sizeof(E))),
         values(job.take<E>(points.count() * stride)),
@@ -53,104 +58,79 @@ struct Prepare {
 
   AUDITKIT_DEVICE Collective run(Index block, int thread, Shared&) const {
     const Index top = (block * kThreads + thread) / kWarp * kShare;
-    const int count = int(lesser(kShare, points.count() - top)), lane = thread % kWarp;
-    if (count > 0) {
-      Size window[kSteps][kShare], squares[kShare] = {}, factors[kShare];
-      for (Index start = (stride - 1) / kWindow * kWindow; start >= 0; start -= kWindow) {
-        load(top, count, start + lane, window);
-        AUDITKIT_UNROLL
-        for (int cell = 0; cell < kSteps * kShare; ++cell) {
-          const Size value = window[cell / kShare][cell % kShare];
-          squares[cell % kShare] += value * value;
-        }
-      }
-      AUDITKIT_TOGETHER(fold<kWarp>(thread, squares, Sum()));
-      AUDITKIT_UNROLL
-      for (int at = 0; at < kShare; ++at) {
-        Size size = squares[at] / 2;
-        factors[at] = 1;
-        if constexpr (kStretches) {
-          const float square = fmaxf(squares[at], kShortest * kShortest), inverse = rsqrtf(square);
-          size = squares[at] < kLongest * kLongest ? square * inverse : NAN;
-          factors[at] = kHalfLength * inverse;
-        }
-        if (lane == at && at < count) sizes[top + at] = size;
-      }
-      // The first window was loaded last, and most points have no other.
-      for (Index start = 0; start < stride; start += kWindow) {
-        if (start > 0) load(top, count, start + lane, window);
-        const int rest = int(lesser(kWindow, stride - start)) - lane;
-        AUDITKIT_UNROLL
-        for (int at = 0; at < kShare; ++at) {
-          E* out = values + (top + at) * stride + start + lane;
-          AUDITKIT_UNROLL
-          for (int step = 0; step < kSteps; ++step)
-            if (at < count && step * kWarp < rest)
-              out[step * kWarp] = E(window[step][at] * factors[at]);
-        }
-      }
+    const int count = int(lesser(kShare, points.count() - top));
+    const T* own[kShare];
+    Size squares[kShare] = {}, factors[kShare];
+    AUDITKIT_UNROLL
+    for (int at = 0; at < kShare; ++at) own[at] = points[lesser(top + at, points.count() - 1)];
+
+    each_value(own, thread, [&](int at, Index, Size value) { squares[at] += value * value; });
+    AUDITKIT_TOGETHER(fold<kWarp>(thread, squares, Sum()));
+    AUDITKIT_UNROLL
+    for (int at = 0; at < kShare; ++at) {
+      Size size = squares[at] / 2;
+      if (kStretches)
+        size = squares[at] < kLongest * kLongest ? fmaxf(sqrtf(squares[at]), kShortest) : NAN;
+      factors[at] = kStretches ? kHalfLength / size : 1;
+      if (thread % kWarp == at && at < count) sizes[top + at] = size;
     }
+    each_value(own, thread, [&](int at, Index channel, Size value) {
+      if (at < count) values[(top + at) * stride + channel] = E(value * factors[at]);
+    });
   }
 
  private:
-  static constexpr int kSteps = 4, kWindow = kSteps * kWarp;
-
-  // Every 32nd channel from `first` on, centred and scaled.
-  AUDITKIT_DEVICE void load(Index top, int count, Index first,
-                            Size (&window)[kSteps][kShare]) const {
-    const int rest = int(lesser(kWindow, points.width - first));
-    const auto read = [&](const T* point, T(&into)[kSteps]) {
+  template <class Use>
+  AUDITKIT_DEVICE void each_value(const T* const (&own)[kShare], int thread, Use use) const {
+    constexpr int kAhead = 4;  // Loads wait together.
+    for (Index start = thread % kWarp; start < stride; start += kAhead * kWarp) {
+      T centred[kAhead][kShare];
       AUDITKIT_UNROLL
-      for (int step = 0; step < kSteps; ++step)
-        into[step] = step * kWarp < rest ? (point + first)[step * kWarp] : 0;
-    };
-    T own[kShare][kSteps], samples[3][kSteps];
-    AUDITKIT_UNROLL
-    for (int at = 0; at < kShare; ++at) read(points[top + (at < count ? at : 0)], own[at]);
-    AUDITKIT_UNROLL
-    for (int at = 0; at < 3; ++at) read(centres[at], samples[at]);
-    AUDITKIT_UNROLL
-    for (int step = 0; step < kSteps; ++step) {
-      const T a = samples[0][step], b = samples[1][step], c = samples[2][step];
-      const T median = fmax(fmin(a, b), fmin(fmax(a, b), c));
-      const T centre = median - median == 0 ? median : 0;
+      for (int step = 0; step < kAhead; ++step) {
+        const Index channel = lesser(start + step * kWarp, points.width - 1);
+        const T centre = points.centre(channel);
+        AUDITKIT_UNROLL
+        for (int at = 0; at < kShare; ++at) centred[step][at] = own[at][channel] - centre;
+      }
       AUDITKIT_UNROLL
-      for (int at = 0; at < kShare; ++at) window[step][at] = Size((own[at][step] - centre) * scale);
+      for (int step = 0; step < kAhead; ++step) {
+        const Index channel = start + step * kWarp;
+        AUDITKIT_UNROLL
+        for (int at = 0; at < kShare; ++at)
+          if (channel < stride)
+            use(at, channel, channel < points.width ? Size(centred[step][at] * scale) : 0);
+      }
     }
   }
 };
 
-// One of `Lanes` threads' share of a squared distance, from the differences. Runs of up to 16 terms
-// are computed in the type Term, and added in float64.
-template <int Lanes, class Term, class T>
+// One of `Lanes` threads' share of a squared distance, from the differences, in float64.
+template <int Lanes, class T>
 AUDITKIT_DEVICE double direct_distance(const T* left, const T* right, Index width, int lane) {
-  constexpr int kSize = Chunk<T>::kSize, kAhead = Lanes > 1 ? 4 : 1, kStep = Lanes * kSize;
+  constexpr int kSize = Chunk<T>::kSize, kAhead = Lanes > 1 ? 4 : 1;
   const bool whole = Chunk<T>::suits(left, width) && Chunk<T>::suits(right, width);
   double sum = 0;
-  AUDITKIT_ROLLED
-  for (Index start = lane * kSize; start < width; start += kAhead * kStep) {
-    const int rest = int(lesser(width - start, kAhead * kStep));
-    const T *x = left + start, *y = right + start;
+  for (Index start = lane * kSize; start < width; start += kAhead * Lanes * kSize) {
+    const int rest = int(lesser(width - start, kAhead * Lanes * kSize));
     Chunk<T> xs[kAhead] = {}, ys[kAhead] = {};
-    if (whole) {
+    AUDITKIT_UNROLL
+    for (int step = 0; step < kAhead; ++step) {
+      const int skip = step * Lanes * kSize;
+      const T *x = left + start + skip, *y = right + start + skip;
+      if (!whole)
+        xs[step] = Chunk<T>::gather(x, rest - skip), ys[step] = Chunk<T>::gather(y, rest - skip);
+      else if (skip < rest)
+        xs[step] = Chunk<T>::at(x), ys[step] = Chunk<T>::at(y);
+    }
+    AUDITKIT_UNROLL
+    for (int step = 0; step < kAhead; ++step) {
+      if (step * Lanes * kSize >= rest) break;
       AUDITKIT_UNROLL
-      for (int at = 0; at < kAhead; ++at)
-        if (at * kStep < rest)
-          xs[at] = Chunk<T>::at(x + at * kStep), ys[at] = Chunk<T>::at(y + at * kStep);
-    } else {
-      AUDITKIT_UNROLL
-      for (int at = 0; at < kAhead; ++at) {
-        xs[at] = Chunk<T>::gather(x + at * kStep, rest - at * kStep);
-        ys[at] = Chunk<T>::gather(y + at * kStep, rest - at * kStep);
+      for (int at = 0; at < kSize; ++at) {
+        const double difference = double(xs[step].values[at]) - double(ys[step].values[at]);
+        sum = fma(difference, difference, sum);
       }
     }
-    Term run = 0;
-    AUDITKIT_UNROLL
-    for (int at = 0; at < kAhead * kSize; ++at) {
-      const Term difference = Term(xs[at / kSize][at % kSize]) - Term(ys[at / kSize][at % kSize]);
-      run = fma(difference, difference, run);
-    }
-    sum += run;
   }
   return sum;
 }

@@ -76,7 +76,7 @@ struct RbfTerms {
         const int column = cell_column(thread, lowest_bit(doubtful[i]));
         if (column >= columns) break;
         const double distance =
-            direct_distance<1, double>(points[own[i]], points[first + column], points.width, 0);
+            direct_distance<1>(points[own[i]], points[first + column], points.width, 0);
         totals[i] += (own_weights ? own_weights[column] : 1) * exp2(T(-rate * distance));
       }
     }

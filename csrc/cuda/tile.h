@@ -29,7 +29,7 @@ struct Rows {
         if (line(thread, item) < lines && count > 0)
           share[item] = Chunk<E>::at(first + line(0, item) * stride);
       }
-    } else if constexpr (sizeof(E) > 2) {
+    } else {
       AUDITKIT_UNROLL
       for (int item = 0; item < Items; ++item)
         share[item] = Chunk<E>::gather(first + line(0, item) * stride,
@@ -58,7 +58,7 @@ struct Columns {
     const E filler = line(thread, 0) < stored ? 0 : 1;
     AUDITKIT_UNROLL
     for (int step = 0; step < 4 * kSize; ++step, next += stride)
-      share[step / kSize].words[step % kSize] = step < count ? *next : filler;
+      share[step / kSize].values[step % kSize] = step < count ? *next : filler;
     values += kChunks * kSize * stride;
   }
 };
@@ -103,16 +103,13 @@ struct Tile {
     AUDITKIT_BARRIER();
     // A long sum in the tensor cores would drift, so each slice of floats is added outside them.
     constexpr bool kAddsOutside = std::is_same_v<E, float>;
-    // Half of the block stores first and half multiplies first, so that both go on at once.
-    const bool stores_first = kAddsOutside && has_two && thread >= kThreads / 2;
     for (int at = 0; slices-- > 0;) {
-      if (stores_first && slices > 0) store_and_fetch(stages[at ^ 1]);
       start_product(stages[at], left.lines, thread, !kAddsOutside, kAddsOutside ? part : cells);
       if (has_two)
         at ^= 1;
       else
         AUDITKIT_BARRIER();
-      if (!stores_first && slices > 0) store_and_fetch(stages[at]);
+      if (slices > 0) store_and_fetch(stages[at]);
       finish_product<E>(kAddsOutside ? part : cells);
       if constexpr (kAddsOutside) {
         AUDITKIT_UNROLL
@@ -135,8 +132,9 @@ struct Tile {
         Chunk<E> low;
         AUDITKIT_UNROLL
         for (int at = 0; at < high.kSize; ++at) {
-          high.words[at] = to_tf32(high[at]);
-          low.words[at] = share[item][at] - high[at];
+          high.values[at] = to_tf32(high.values[at]);
+          const float rest = share[item].values[at] - high.values[at];
+          low.values[at] = rest == rest ? to_tf32(rest) : rest;  // Rounding could undo a NaN.
         }
         parts[1](line, chunk) = low;
       }

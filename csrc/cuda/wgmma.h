@@ -14,14 +14,14 @@ constexpr bool kHasWgmma = !std::is_same_v<E, double>;
 #define AUDITKIT_SUMS_128(d) AUDITKIT_SUMS_64(d), AUDITKIT_SUMS_64((d + 32))
 
 #define AUDITKIT_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
-#define AUDITKIT_NAMES_64                                                  \
-  AUDITKIT_NAMES_16                                                        \
-  ",%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25" \
-  ",%26,%27,%28,%29,%30,%31"
-#define AUDITKIT_NAMES_112                                                   \
-  AUDITKIT_NAMES_64                                                          \
-  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49" \
-  ",%50,%51,%52,%53,%54,%55"
+#define AUDITKIT_NAMES_64                                                      \
+  AUDITKIT_NAMES_16                                                            \
+      ",%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25" \
+      ",%26,%27,%28,%29,%30,%31"
+#define AUDITKIT_NAMES_112                                                       \
+  AUDITKIT_NAMES_64                                                              \
+      ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49" \
+      ",%50,%51,%52,%53,%54,%55"
 #define AUDITKIT_NAMES_128 AUDITKIT_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
 
 #define AUDITKIT_WGMMA_AS(E, kind, tail, width, left_name, right_name, add_name)             \
