@@ -29,7 +29,8 @@ lint: $(VENV)/.development
 
 bench: $(VENV)/.development
 	$(BIN)/pip install -q -r benchmarks/requirements.txt
-	-$(BIN)/python -m compileall -qq -j0 $(VENV)/lib auditkit plugins benchmarks
+	@# Some libraries ship files for newer Pythons, which do not compile.
+	$(BIN)/python -m compileall -qq -j0 $(VENV)/lib auditkit plugins benchmarks || true
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/all.py $(ONLY)
 
 schemas: $(VENV)/.core

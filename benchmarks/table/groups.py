@@ -79,14 +79,14 @@ def whole_audit(bench, subject, title, repeats):
 
 
 def cache(bench):
-    for subject, name in [("flowers", "ResNet-18"), ("resnet50", "ResNet-50")]:
+    for subject, name in [("flowers", "ResNet-18"), ("resnet50", "ResNet-50 with three concepts")]:
         outs = f"{subject}-first", f"{subject}-again"
         first, again = (audit(bench, "check", subject, o, AUDITKIT_CACHE_MB="2048") for o in outs)
         same = all(
             evidence(bench, outs[0], method) == evidence(bench, outs[1], method)
             for method in manifest(bench, outs[0])["seconds"]
         )
-        work = f"`auditkit check` again, from the cache: {name} on 800 photos"
+        work = f"`auditkit check` again, from the cache: {name}"
         accuracy = "same evidence" if same else "OTHER EVIDENCE"
         yield replace(again, work=work, accuracy=accuracy), replace(first, tool="its first run")
 

@@ -1,5 +1,6 @@
 """Lay out whole audits in the current folder, and run them through the Python API."""
 
+import os
 import runpy
 import shutil
 from importlib import import_module
@@ -23,7 +24,7 @@ def adult():
     runpy.run_path("adult/train.py")
 
 
-def flowers(folder="flowers", name="resnet18"):
+def flowers(folder="flowers", name="resnet18", **sections):
     import tomli_w
     from safetensors.torch import save_model
 
@@ -38,11 +39,15 @@ def flowers(folder="flowers", name="resnet18"):
         "model": config["model"] | {"factory": "net.py:build", "weights": "net.safetensors"},
         "data": {"train": "train", "test": "test"},
     }
-    (folder / "audit.toml").write_text(tomli_w.dumps(audit))
+    (folder / "audit.toml").write_text(tomli_w.dumps(audit | sections))
 
 
 def resnet50():
-    flowers("resnet50", "resnet50")
+    """With concepts, so that the audit takes over a minute."""
+    root = Path(os.environ["AUDITKIT_DATA"], "concepts").resolve()
+    concepts = {name: str(root / name) for name in ("striped", "dotted", "zigzagged")}
+    tcav = {"concepts": concepts, "random": str(root / "random")}
+    flowers("resnet50", "resnet50", methods={"tcav": tcav})
 
 
 def _evaluated(config, **given):
