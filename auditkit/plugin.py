@@ -47,8 +47,9 @@ from auditkit.subject.unpacking import unpack
 if TYPE_CHECKING:
     from auditkit.subject.bfloat16 import gains_by_bfloat16, in_bfloat16
     from auditkit.subject.default_layers import default_layers
+    from auditkit.subject.devices import usable_device
     from auditkit.subject.halves import back_half, finished_by, standing_in
-    from auditkit.subject.network import Encoded, Network, usable_device
+    from auditkit.subject.network import Encoded, Network
     from auditkit.subject.operations import operations
     from auditkit.subject.preprocess import ImageEncoder
 
@@ -64,7 +65,7 @@ _WITH_TORCH = {
     "in_bfloat16": "bfloat16",
     "operations": "operations",
     "standing_in": "halves",
-    "usable_device": "network",
+    "usable_device": "devices",
 }
 
 __all__ = [

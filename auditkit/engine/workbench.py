@@ -102,7 +102,7 @@ def load(
 ) -> Workbench:
     """`model`, `train` and `test` are in memory, and replace the files that the audit names."""
     if setup.config.run.device != "cpu":  # The kernels use it, whatever the model.
-        from auditkit.subject.network import usable_device
+        from auditkit.subject.devices import usable_device
 
         usable_device(setup.config.run.device)
     given = {name: data for name, data in [("train", train), ("test", test)] if data is not None}

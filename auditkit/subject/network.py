@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from auditkit.config import Preprocess
 from auditkit.digests import combined_digest
-from auditkit.errors import InputError, first_line
+from auditkit.errors import InputError
 from auditkit.evidence.manifest import ModelIdentity
 from auditkit.subject.arrays import Batch, Floats, Indices
+from auditkit.subject.devices import usable_device
 from auditkit.subject.head import LinearHead
 from auditkit.subject.heap import keep_freed_memory
 from auditkit.subject.model import Model, Outputs
@@ -260,24 +261,6 @@ class Network(Model):
         if raw.shape[1] == 1:
             raw = torch.cat([1 - raw, raw], dim=1)
         return raw.clamp_min(torch.finfo(raw.dtype).tiny).log()
-
-
-def usable_device(name: str) -> torch.device:
-    """A GPU also gets full precision and repeatable convolutions, for the rest of the process."""
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).cpu()
-    except Exception as error:  # each back end has its own way of saying no
-        raise InputError(
-            f"[run] device: this machine has no usable {name!r} ({first_line(error)}); "
-            "remove the key to run on the CPU"
-        ) from error
-    if device.type == "cuda":
-        # By default, convolutions round their inputs to 11 bits and may add in any order.
-        cudnn = torch.backends.cudnn
-        cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = cudnn.benchmark = False
-        cudnn.deterministic = True
-    return device
 
 
 def _first_tensor(output: Any) -> Tensor:

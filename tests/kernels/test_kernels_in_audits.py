@@ -31,7 +31,7 @@ def test_methods_use_the_cuda_kernels_of_the_audits_device(emulated_gpu, monkeyp
         emulated_gpu.kernels, "_launch", lambda *given: (launched.add(given[0]), launch(*given))
     )
     monkeypatch.setattr(_gpus, "open_gpu", lambda index: emulated_gpu)
-    monkeypatch.setattr("auditkit.subject.network.usable_device", lambda name: None)
+    monkeypatch.setattr("auditkit.subject.devices.usable_device", lambda name: None)
     metrics = audit_prototypes("cuda:0").evidence["prototypes"].metrics
     assert launched == {"rbf_sums", "min_distances"}
     assert kernels.backend("cuda:0").startswith("cuda + cpu-")
