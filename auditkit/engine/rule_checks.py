@@ -1,5 +1,6 @@
 """Refuse, before any work, a rule or waiver that could never take effect."""
 
+import glob
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -28,8 +29,8 @@ def check_possible(rules: Iterable[Rule], method: str, possible: Collection[str]
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Only ``*`` is special, since a column's name may hold brackets."""
-    return any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
+    """Only ``*`` is special, since a column's name may hold brackets or a question mark."""
+    return any(fnmatchcase(name, glob.escape(each).replace("[*]", "*")) for each in patterns)
 
 
 def _check_name(entry: Rule | Waiver, kind: str, known: list[str]) -> None:

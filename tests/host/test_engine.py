@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 
 import auditkit
+from auditkit.engine.rule_checks import matches
 from auditkit.evidence.schemas import schemas
 from auditkit.plugin import Check, Finding, Metric, Result
 from projects import cli, install_plugin, make_method, method_source, plugin_of, write_audit_file
@@ -124,3 +125,9 @@ def test_stored_records_fit_the_published_schemas(project, tmp_path):
     assert len(files) > 10
     for file, kind in files.items():
         jsonschema.validate(json.loads(file.read_text()), schemas()[f"{kind}.schema.json"])
+
+
+def test_only_a_star_is_special_in_a_metrics_name():
+    patterns = ["importance.smoker?", "importance.dose[mg]", "effect.*"]
+    assert all(matches(name, patterns) for name in [*patterns[:2], "effect.a.b"])
+    assert not any(matches(name, patterns) for name in ["importance.smokers", "importance.dosem"])
