@@ -43,9 +43,9 @@ def as_shown(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
-    shown = image if image.mode == "RGB" else image.convert("RGB")
+    # A plain copy: a file's own image class may need its `info`, as WebP's does.
+    shown = image.convert("RGB")
     shown.info.clear()
-    shown.getexif().clear()
     return shown
 
 
