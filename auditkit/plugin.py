@@ -7,8 +7,9 @@ from auditkit.config import Config, DataSpec, ModelSpec, Preprocess
 from auditkit.digests import combined_digest, file_digest, frame_digest
 from auditkit.engine.context import Context
 from auditkit.engine.hookspecs import hookimpl
-from auditkit.engine.method import AnyMethod, Explanation, Method, Result, Settings
+from auditkit.engine.method import AnyMethod, Method, Settings
 from auditkit.engine.passes import batches
+from auditkit.engine.result import Explanation, Result, SpoiledTest
 from auditkit.engine.workbench import open_context, open_loaders
 from auditkit.errors import InputError, NotApplicable, first_line, listing, suggestion
 from auditkit.evidence.annex import Reason
@@ -27,7 +28,7 @@ from auditkit.evidence.exhibits import (
     Table,
 )
 from auditkit.evidence.manifest import ModelIdentity
-from auditkit.evidence.records import Check, Finding, Metric
+from auditkit.evidence.records import Check, Examination, Finding, Metric
 from auditkit.extras import require_extra
 from auditkit.git_ignore import keep_out_of_git
 from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
@@ -87,6 +88,7 @@ __all__ = [
     "Encoded",
     "Encoding",
     "Estimate",
+    "Examination",
     "Example",
     "Exhibit",
     "Explanation",
@@ -121,6 +123,7 @@ __all__ = [
     "Settings",
     "Shelf",
     "Source",
+    "SpoiledTest",
     "Subject",
     "Table",
     "Task",

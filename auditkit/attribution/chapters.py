@@ -10,7 +10,7 @@ from auditkit.attribution.games import CONTROLS
 from auditkit.attribution.images import Regions
 from auditkit.attribution.solver import LEAST_CASES
 from auditkit.attribution.study import Examined, Study
-from auditkit.engine.method import Explanation, Result
+from auditkit.engine.result import Explanation, Result
 from auditkit.errors import NotApplicable
 from auditkit.evidence.exhibits import Estimate, Example, Exhibit, Gallery, Shelf
 from auditkit.subject.subject import Subject

@@ -18,9 +18,10 @@ from auditkit.attribution.solver import LEAST_CASES, NEGLIGIBLE, AttributionSett
 from auditkit.attribution.tables import Pool, input_columns, reference, sample_rows
 from auditkit.attribution.texts import score_texts, whole_word
 from auditkit.engine.context import Context
+from auditkit.engine.result import Result
 from auditkit.errors import InputError, suggestion
 from auditkit.evidence.exhibits import Estimate
-from auditkit.evidence.records import Finding, Metric
+from auditkit.evidence.records import Examination, Finding, Metric
 from auditkit.subject.arrays import Floats, Indices
 from auditkit.subject.subject import Subject
 
@@ -41,15 +42,6 @@ class Trial:
     cases: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Forbidden:
-    findings: list[Finding] = field(default_factory=list)
-    untested: list[str] = field(default_factory=list)
-    metrics: dict[str, Metric] = field(default_factory=dict)
-    procedure: dict[str, str] = field(default_factory=dict)
-    answer: str = ""
-
-
 def validate_forbidden(subject: Subject, names: list[str], method: str) -> None:
     key = f"methods.{method}.forbidden"
     if names and subject.kind == "image":
@@ -62,37 +54,53 @@ def validate_forbidden(subject: Subject, names: list[str], method: str) -> None:
             raise InputError(f"{key} holds an empty word")
 
 
-def try_forbidden(context: Context[Any], method: str) -> Forbidden:
-    subject, result = context.subject, Forbidden()
+def try_forbidden(context: Context[Any], method: str) -> Result:
     settings: AttributionSettings = context.settings
-    names, is_table = list(dict.fromkeys(settings.forbidden)), subject.kind == "table"
-    attempt = _try_column if is_table else _try_word
+    names = list(dict.fromkeys(settings.forbidden))
+    attempt = _try_column if context.subject.kind == "table" else _try_word
     trials = context.map(lambda name: attempt(context, name), names, "Forbidden features")
-    for name, trial in zip(names, trials, strict=True):
-        shown = f"column “{subject.words.column(name)}”" if is_table else f"word “{name}”"
-        result.procedure[f"forbidden {shown}"] = trial.account
-        if trial.effect is not None:
-            changed = subject.unit if subject.is_regression else "probability"
-            label = f"Change in {changed} from the forbidden {shown}"
-            result.metrics[f"forbidden.{name}"] = Metric(**trial.effect.model_dump(), label=label)
-        if trial.used is None:
-            result.untested.append(name)
-            result.answer += f" The forbidden {shown} could not be settled: {trial.account}."
-        elif trial.used:
-            result.answer += f" It uses the forbidden {shown}."
-            result.findings.append(
-                Finding(
-                    code=f"{method}.forbidden_feature",
-                    severity="critical",
-                    message=f"The model uses the forbidden {shown}: {trial.account}.",
-                    action="Retrain without it, and look for features that stand in for it.",
-                    cases=trial.cases,
-                    about=[name],
-                )
+    parts = [_report(context.subject, method, *pair) for pair in zip(names, trials, strict=True)]
+    return sum(parts, Result(examined=[]))
+
+
+def _report(subject: Subject, method: str, name: str, trial: Trial) -> Result:
+    is_table = subject.kind == "table"
+    shown = f"column “{subject.words.column(name)}”" if is_table else f"word “{name}”"
+    metrics, findings = {}, []
+    if trial.effect is not None:
+        changed = subject.unit if subject.is_regression else "probability"
+        label = f"Change in {changed} from the forbidden {shown}"
+        metrics[f"forbidden.{name}"] = Metric(**trial.effect.model_dump(), label=label)
+    answer = f"No use of the forbidden {shown} was found."
+    if trial.used is None:
+        answer = f"The forbidden {shown} could not be settled: {trial.account}."
+    elif trial.used:
+        answer = f"It uses the forbidden {shown}."
+        findings.append(
+            Finding(
+                code=f"{method}.forbidden_feature",
+                severity="critical",
+                message=f"The model uses the forbidden {shown}: {trial.account}.",
+                action="Retrain without it, and look for features that stand in for it.",
+                cases=trial.cases,
+                about=[name],
             )
-        else:
-            result.answer += f" No use of the forbidden {shown} was found."
-    return result
+        )
+    examination = Examination(
+        sought=f"Use of the forbidden {shown}",
+        covers=["forbidden_feature"],
+        about=[name],
+        extent="partial" if trial.used is None else "full",
+        note=answer if trial.used is None else "",
+        required=True,
+    )
+    return Result(
+        answer=answer,
+        metrics=metrics,
+        findings=findings,
+        examined=[examination],
+        procedure={f"forbidden {shown}": trial.account},
+    )
 
 
 def _try_column(context: Context[Any], column: str) -> Trial:

@@ -12,7 +12,8 @@ from auditkit.attribution.scores import AMOUNT, Contrast, closest_contrasts, dri
 from auditkit.attribution.solver import LEAST_CASES, AttributionSettings, Fitter, TableSolver
 from auditkit.attribution.tables import input_columns, sample_rows
 from auditkit.engine.context import Context
-from auditkit.engine.method import Explanation, Method, Result
+from auditkit.engine.method import Method
+from auditkit.engine.result import Explanation, Result
 from auditkit.errors import NotApplicable
 from auditkit.evidence.exhibits import Estimate
 from auditkit.evidence.records import Check
@@ -57,9 +58,6 @@ class AttributionMethod(Method[AttributionSettings]):
             *(f"forbidden.{name}" for name in context.settings.forbidden),
         ]
 
-    def unexamined(self, context: AttributionContext) -> list[str]:
-        return [] if context.settings.forbidden else ["forbidden_feature"]
-
     def run(self, context: AttributionContext) -> Result:
         if context.subject.kind == "table":
             result = self._table_chapter(context)
@@ -67,19 +65,8 @@ class AttributionMethod(Method[AttributionSettings]):
             from auditkit.attribution.chapters import chapter
 
             result = chapter(context.shared(self._study))
-        forbidden = try_forbidden(context, self.name)
-        # Unreliable evidence is never counted, so it can neither clear a feature nor convict it.
-        is_reliable = all(check.passed for check in result.checks)
-        return result.model_copy(
-            update={
-                "answer": result.answer + forbidden.answer,
-                "metrics": forbidden.metrics | result.metrics,
-                "findings": forbidden.findings,
-                "untested": forbidden.untested if is_reliable else context.settings.forbidden,
-                "procedure": result.procedure | forbidden.procedure,
-                "limits": [_LIMIT, *self.limits, *result.limits],
-            }
-        )
+        limits = Result(limits=[_LIMIT, *self.limits])
+        return limits + result + try_forbidden(context, self.name)
 
     def explain(self, context: AttributionContext, case: str, versus: int) -> Explanation | None:
         subject = context.subject

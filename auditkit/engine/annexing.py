@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from auditkit import wording
-from auditkit.engine.method import Explanation, Result
 from auditkit.engine.passes import Passes
+from auditkit.engine.result import Explanation, Result
 from auditkit.evidence.annex import CaseDetails, Grounds
 from auditkit.evidence.base import split_case
 from auditkit.evidence.exhibits import (

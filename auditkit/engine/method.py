@@ -1,15 +1,11 @@
-"""What a method declares, and what it returns."""
+"""What a method declares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
-from pydantic import Field
-
-from auditkit.evidence.annex import Grounds
-from auditkit.evidence.base import Record, Slug
-from auditkit.evidence.exhibits import Exhibit
-from auditkit.evidence.records import Account
+from auditkit.engine.result import Explanation, Result
+from auditkit.evidence.base import Record
 from auditkit.subject.subject import Subject
 from auditkit.subject.task import TaskKind
 
@@ -21,30 +17,6 @@ Need = Literal["train", "table", "images", "embeddings", "linear_head", "gradien
 
 class Settings(Record):
     """The base of a method's ``[methods.<name>]`` table. Unknown keys are errors."""
-
-
-class Result(Account):
-    """What `Method.run` returns. The engine adds digests, settings and status."""
-
-    exhibits: list[Exhibit] = Field(default_factory=list)
-    """The most telling first."""
-    arrays: Mapping[Slug, Any] = Field(default_factory=dict)
-    """numpy arrays that give no row away."""
-    annex_arrays: Mapping[Slug, Any] = Field(default_factory=dict)
-    """Those that might, such as each case's loss."""
-    contributions: Mapping[Slug, Any] = Field(default_factory=dict)
-    """For a metric: one number a test case, whose mean varies from sample to sample as it does.
-
-    They go to the annex, and let two audits on the same cases be compared case by case.
-    """
-    pictures: Mapping[str, Any] = Field(default_factory=dict)
-    """PIL images that gallery examples refer to by name. They go to the annex."""
-
-
-class Explanation(Grounds):
-    """What `Method.explain` returns."""
-
-    pictures: Mapping[str, Any] = Field(default_factory=dict)
 
 
 SettingsType = TypeVar("SettingsType", bound=Settings)
@@ -65,6 +37,10 @@ class Method(ABC, Generic[SettingsType]):
     """Those that cannot exceed 1. A rule that is written in percent for one is refused."""
     findings: ClassVar[Collection[str]] = ()
     """The codes that it can raise, without its own name. Rules and waivers are checked likewise."""
+    of_positive: ClassVar[Collection[str]] = ()
+    """The metrics that change with the positive class. While that is assumed, no rule is judged."""
+    scores_decisions: ClassVar[bool] = False
+    """Whether a spoiled test flatters its results. Its rules must then hold on the other cases."""
     uses_train: ClassVar[bool] = True
     """False promises that the training data makes no difference, which spares the cache."""
     on_request: ClassVar[bool] = False
@@ -85,7 +61,7 @@ class Method(ABC, Generic[SettingsType]):
         return self.metrics
 
     def unexamined(self, context: "Context[SettingsType]") -> Collection[str]:
-        """Those of `findings` that it cannot look for with this subject and these settings."""
+        """For a method that returns no `examined`: those of `findings` that it cannot look for."""
         return ()
 
     def validate(self, context: "Context[SettingsType]") -> None:

@@ -9,18 +9,26 @@ from auditkit import kernels
 from auditkit.engine.annexing import AnnexBuilder
 from auditkit.engine.context import Context
 from auditkit.engine.decisions import sides
-from auditkit.engine.method import AnyMethod, Result
+from auditkit.engine.examinations import examination_fields
+from auditkit.engine.method import AnyMethod
 from auditkit.engine.needs import require_needs
 from auditkit.engine.plan import Step
+from auditkit.engine.result import Result, SpoiledTest
 from auditkit.engine.rule_checks import check_possible
 from auditkit.engine.workbench import Workbench
 from auditkit.errors import InputError, NotApplicable
 from auditkit.evidence.annex import CaseDetails, Grounds
 from auditkit.evidence.base import Record
-from auditkit.evidence.exhibits import Exhibit
+from auditkit.evidence.exhibits import Exhibit, PublicExhibit
 from auditkit.evidence.manifest import ANNEX_FOLDER
-from auditkit.evidence.records import Account, Evidence, Status
-from auditkit.evidence.store import annex_array_file, array_file, contributions_file, to_npy
+from auditkit.evidence.records import Account, Evidence, Finding, Status
+from auditkit.evidence.store import (
+    affected_file,
+    annex_array_file,
+    array_file,
+    contributions_file,
+    to_npy,
+)
 
 Fault = Exception | SystemExit
 
@@ -59,21 +67,18 @@ def run_method(bench: Workbench, step: Step, context: Context[Any]) -> Outcome:
     try:
         with kernels.on_device(bench.setup.config.run.device):
             result = _checked(step.method.run(context), name)
-        status: Status = "ok" if all(check.passed for check in result.checks) else "unreliable"
         public, personal = annex.take(name, result)
-        evidence = Evidence(
-            **_stamp(bench, step),
-            **{key: getattr(result, key) for key in Account.model_fields},
-            status=status,
-            unexamined=[f"{name}.{code}" for code in step.method.unexamined(context)],
-            exhibits=public,
-            arrays=sorted(result.arrays),
-        )
-        cases = context.chosen_cases() if status == "ok" else {}
+        evidence = to_evidence(bench, step, context, result, public)
+        cases = context.chosen_cases() if evidence.status == "ok" else {}
         said = {case: explain_case(bench, step.method, context, annex, case) for case in cases}
         arrays = {array_file(name, key): to_npy(array) for key, array in result.arrays.items()}
         arrays |= {annex_array_file(name, n): to_npy(a) for n, a in result.annex_arrays.items()}
         arrays |= {contributions_file(name, m): to_npy(a) for m, a in result.contributions.items()}
+        arrays |= {
+            affected_file(name, at): to_npy(finding.affected)
+            for at, finding in enumerate(result.findings)
+            if isinstance(finding, SpoiledTest) and finding.affected is not None
+        }
         return Outcome(
             evidence=evidence,
             personal=personal,
@@ -84,6 +89,26 @@ def run_method(bench: Workbench, step: Step, context: Context[Any]) -> Outcome:
         )
     except (Exception, SystemExit) as fault:
         return faulted(bench, step, fault)
+
+
+def to_evidence(
+    bench: Workbench,
+    step: Step,
+    context: Context[Any],
+    result: Result,
+    exhibits: list[PublicExhibit],
+) -> Evidence:
+    status: Status = "ok" if all(check.passed for check in result.checks) else "unreliable"
+    said = {key: getattr(result, key) for key in Account.model_fields}
+    said["findings"] = [Finding(**finding.model_dump()) for finding in result.findings]
+    said |= {"family": None} if result.describes_data_only else {}
+    return Evidence(
+        **_stamp(bench, step) | said,
+        **examination_fields(step.method, context, result, status == "ok"),
+        status=status,
+        exhibits=exhibits,
+        arrays=sorted(result.arrays),
+    )
 
 
 def explain_case(
@@ -126,7 +151,8 @@ def stopped(bench: Workbench, step: Step, answer: str, details: str) -> Outcome:
 
 def restamped(bench: Workbench, step: Step, outcome: Outcome) -> Outcome:
     """A cached outcome may predate a change to data that its method does not use."""
-    evidence = outcome.evidence.model_copy(update=_stamp(bench, step))
+    stamp = _stamp(bench, step) | {"family": outcome.evidence.family}
+    evidence = outcome.evidence.model_copy(update=stamp)
     return outcome.model_copy(update={"evidence": evidence})
 
 
@@ -136,6 +162,8 @@ def _checked(result: object, method: str) -> Result:
     for finding in result.findings:
         if not finding.code.startswith(f"{method}."):
             raise ValueError(f"the finding code {finding.code} must start with the method's name")
+        if absent := set(finding.metrics) - set(result.metrics):
+            raise ValueError(f"{finding.code} names the metric {min(absent)!r}, which is missing")
     return result
 
 

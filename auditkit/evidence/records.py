@@ -1,6 +1,6 @@
 """The evidence record that each method leaves."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import JsonValue, StringConstraints
 
@@ -9,6 +9,7 @@ from auditkit.evidence.exhibits import Estimate, PublicExhibit
 
 Status = Literal["ok", "unreliable", "not_applicable", "error"]
 Severity = Literal["info", "warning", "critical"]
+Extent = Literal["full", "partial", "none"]
 
 
 class Metric(Estimate):
@@ -20,6 +21,10 @@ class Metric(Estimate):
     """The number of cases in the split, where more of them would narrow the interval."""
     better: Literal["higher", "lower"] | None = None
     """If set, a move the other way since a baseline, beyond noise, fails the audit."""
+    standard_error: float | None = None
+    """Its noise from sample to sample, for a baseline, where the interval does not give that."""
+    measures_skill: bool = False
+    """Whether a rule on it says how well the model must perform. A pass needs such a rule."""
 
 
 class Finding(Record):
@@ -34,6 +39,36 @@ class Finding(Record):
     cases: list[Case] = []
     about: list[str] = []
     """The columns, concepts or groups that it concerns."""
+    metrics: list[str] = []
+    """The method's metrics that measure its size: larger is worse, unless their `better` differs.
+
+    Against a baseline, it is a regression only if one of them is worse beyond noise. A finding that
+    names none is taken as a fact that chance plays no part in, and is one if it is new.
+    """
+    spoils_test: bool = False
+    """Whether it flatters the test results, as copies of training cases do."""
+
+
+class Examination(Record):
+    """One fault that a method looked for, and whether it could have seen it."""
+
+    sought: str
+    """In a few words for readers: "Test cases copied from training"."""
+    covers: list[str]
+    """The findings and metrics that rest on it, without the method's name."""
+    about: list[str] = []
+    """The columns, concepts or groups that it looked in."""
+    cases: int | None = None
+    """How many cases it looked at."""
+    extent: Extent = "full"
+    """`full` if it could have seen a fault of the size that matters.
+
+    `partial` evidence can break a rule, and never meet one. With `none`, it could not look.
+    """
+    note: str = ""
+    """A whole sentence on whom or what it leaves out, and why."""
+    required: bool = False
+    """Whether a pass rests on it even without a rule, as for something forbidden."""
 
 
 class Check(Record):
@@ -61,10 +96,6 @@ class Account(Record):
     """What this evidence does not show."""
     procedure: dict[str, str] = {}
     """What was done, beyond the settings: the solver chosen, sample sizes, sign conventions."""
-    untested: list[str] = []
-    """Forbidden features or concepts that were not reliably tested. Any blocks a pass."""
-    doubts: list[str] = []
-    """Sentences on what a pass rests on and the data could not settle. Any blocks a pass."""
     inputs: dict[str, str] = {}
     """Digests of what the method read besides the model and data, such as concept sets."""
 
@@ -86,8 +117,25 @@ class Evidence(Account):
     seed: int
     settings: dict[str, JsonValue]
     """The settings in effect, defaults included."""
+    examined: list[Examination] = []
+    """What it looked for. The next three fields are derived from this."""
     unexamined: list[str] = []
-    """Codes of findings that it could not look for. A rule on one is never met."""
+    """Codes of findings that it did not look for. A rule on one is never met."""
+    untested: list[str] = []
+    """Forbidden features or concepts that were not reliably tested."""
+    doubts: list[str] = []
+    """Sentences on what a pass rests on and the data could not settle. Any blocks a pass."""
     exhibits: list[PublicExhibit] = []
     arrays: list[Slug] = []
     """Each is stored as ``evidence/<method>/<name>.npy``."""
+
+    def examinations(self, name: str) -> list[Examination]:
+        """Those that cover a finding or metric, named without the method."""
+        return [each for each in self.examined if name in each.covers]
+
+    def extent(self, name: str) -> Extent:
+        """That of its weakest examination. A metric needs none: it is its own record."""
+        extents = [each.extent for each in self.examinations(name)]
+        if not extents:
+            return "full" if name in self.metrics else "none"
+        return max(extents, key=get_args(Extent).index)

@@ -67,6 +67,11 @@ def contributions_file(method: str, metric: str) -> str:
     return f"{ANNEX_FOLDER}/{method}/contributions/{metric}.npy"
 
 
+def affected_file(method: str, finding: int) -> str:
+    """Which test cases a finding spoils, by the finding's position in its record."""
+    return f"{ANNEX_FOLDER}/{method}/affected/{finding}.npy"
+
+
 def to_npy(array: Any) -> bytes:
     content = io.BytesIO()
     np.save(content, array, allow_pickle=False)

@@ -16,6 +16,15 @@ from auditkit.subject.loaders import Source
 from auditkit.subject.model import Model
 from auditkit.subject.task import Task
 
+_NO_AND_YES = [
+    ("0", "1"),
+    ("-1", "1"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("false", "true"),
+    ("negative", "positive"),
+]
+
 
 def read_labels(source: Source, target: str, config: Config) -> pd.Series:
     """The target column as text, renamed by `[data] labels`."""
@@ -143,7 +152,20 @@ def settle_task(
                 f"the model itself decides for {classes[own]!r} from {model.threshold:g} up: "
                 "remove [model] positive and threshold, which say otherwise"
             )
-        return Task(classes, own, model.threshold), []
-    if positive is None and len(classes) == 2:
-        return Task(classes, 1), [f"The positive class is assumed to be {classes[1]!r}."]
-    return Task(classes, positive, spec.threshold), []
+    else:
+        own = None
+    threshold = spec.threshold or model.threshold
+    if positive is not None or len(classes) != 2:
+        return Task(classes, own if positive is None else positive, threshold), []
+    evident = _evident_positive(classes)
+    if evident is not None and own in (None, evident):
+        return Task(classes, evident, threshold), []
+    positive = 1 if own is None else own
+    assumption = f"The positive class is assumed to be {classes[positive]!r}."
+    return Task(classes, positive, threshold, positive_is_assumed=True), [assumption]
+
+
+def _evident_positive(classes: Sequence[str]) -> int | None:
+    """Where the labels themselves say which class is the event."""
+    plain = [name.strip().casefold().removesuffix(".0").removeprefix("+") for name in classes]
+    return next((plain.index(yes) for no, yes in _NO_AND_YES if {no, yes} == set(plain)), None)

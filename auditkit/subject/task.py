@@ -20,6 +20,8 @@ class Task:
     """Always set with two classes."""
     threshold: float | None = None
     """Decide for the positive class from this probability up. None: the likeliest class."""
+    positive_is_assumed: bool = False
+    """Neither the audit file nor the labels say which of the two classes is the positive one."""
 
     def margins(self, probabilities: Floats) -> Floats:
         """Rescore the classes so that the decision is the largest, and a near miss is close."""

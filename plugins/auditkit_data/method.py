@@ -110,13 +110,11 @@ class Data(Method[DataSettings]):
             rows=[list(part.summary) for part in parts],
         )
         findings = [finding for part in reversed(parts) for finding in part.findings]
-        is_one_set = subject.train and subject.train.inputs.digest == subject.test.inputs.digest
         faults = [text for code, text in _FAULTS.items() if any(f.code == code for f in findings)]
         return Result(
             answer=_answer(subject, faults),
             metrics={name: metric for part in parts for name, metric in part.metrics.items()},
             findings=findings,
-            doubts=["The test data is the training data."] if is_one_set else [],
             checks=[matches.check] if matches.check else [],
             exhibits=[*(e for part in parts for e in part.exhibits), summary, *exhibits],
             limits=_limits(subject),

@@ -63,7 +63,6 @@ def assess(subject: Subject, predicted: Floats) -> Result:
         },
         contributions=contributions,
         findings=findings + _biased(subject, bias),
-        doubts=doubts,
         exhibits=[_curve(subject, predicted)] if len(recorded) >= 2 * CASES_A_BIN else [],
         limits=limits,
     )

@@ -146,7 +146,6 @@ class Performance(Method[PerformanceSettings]):
             | {"log_loss": task.loss(probabilities, test.labels)}
             | ({"auc": auc.contributions * len(test)} if auc else {}),
             findings=findings,
-            doubts=doubts,
             checks=[repeatability(context)],
             exhibits=exhibits,
             limits=[

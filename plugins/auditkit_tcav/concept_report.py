@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from auditkit import wording
-from auditkit.plugin import Check, Finding, Metric, Result, Subject
+from auditkit.plugin import Check, Examination, Finding, Metric, Result, Subject
 from auditkit_tcav.concept_exhibits import concept_exhibits, quoted, worst_fits
 from auditkit_tcav.reliance import RARE_BELOW, Conclusion, conclude, moves_probability, shift
 from auditkit_tcav.settings import TcavContext, TcavSettings
@@ -27,7 +27,17 @@ def report_concepts(context: TcavContext, study: Study) -> Result:
         checks=[_check(settings, study, conclusions)],
         limits=_limits(subject, study),
         procedure=_procedure(settings, study),
-        untested=[c.concept for c in conclusions if c.why and c.concept in settings.forbidden],
+        examined=[
+            Examination(
+                sought=f"Reliance on {quoted(subject, c.concept)}",
+                covers=["relies_on_concept", *["forbidden_concept"] * is_forbidden],
+                about=[c.concept],
+                extent="partial" if c.why else "full",
+                required=is_forbidden,
+            )
+            for c in conclusions
+            for is_forbidden in [c.concept in settings.forbidden]
+        ],
         inputs=study.pool.digests,
         exhibits=[*concept_exhibits(subject, settings, study, conclusions), *fits],
         pictures=pictures,
