@@ -10,13 +10,21 @@ import pandas as pd
 from scipy import special
 
 from auditkit import stats, wording
-from auditkit.plugin import Bar, Bars, Context, Finding, Floats, Indices, Metric
-from auditkit_data.part import Part
+from auditkit.plugin import (
+    Bar,
+    Bars,
+    Context,
+    Examination,
+    Finding,
+    Floats,
+    Indices,
+    Metric,
+    Result,
+)
 
 _LEVEL = 0.05
 _MOST_CATEGORIES = 20
 _MOST_BARS, _MOST_FINDINGS = 10, 5
-SOUGHT = "Drift from training to test data"
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,7 @@ def _new_to_training(codes: Indices, trained: int, people: Indices | None) -> st
     return new
 
 
-def drift(context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str]) -> Part:
+def drift(context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str]) -> Result:
     """`shown` gives each column's name for readers."""
     train, test = (stats.effective_people(len(d), d.people) for d in (context.train, context.test))
     known = [data.people for data in (context.train, context.test) if data.people is not None]
@@ -103,8 +111,13 @@ def drift(context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str]) 
     order = np.argsort([-each.distance for each in found], stable=True)
     tolerance = context.settings.drift_tolerance
     drifted = [at for at in order if corrected[at] < _LEVEL and found[at].distance >= tolerance]
-    compared = wording.count(len(found), "column" if context.subject.kind == "table" else "trait")
-    part = Part([SOUGHT, f"In {len(drifted) or 'none'} of {compared}"])
+    examination = Examination(
+        sought="Drift from training to test data",
+        covers=["drift", "largest_drift"],
+        about=names,
+        cases=len(frame),
+    )
+    part = Result(examined=[examination])
     action = (
         "Find out why. If the population or its recording has changed, check which split is like "
         "the cases in service, and train on such data."
@@ -117,7 +130,7 @@ def drift(context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str]) 
     }
     if others := [names[at] for at in drifted[len(alone) :]]:
         messages[f"{len(others):,} more columns differ between training and test data."] = others
-    part.findings += [
+    findings = [
         Finding(code="data.drift", severity="warning", message=message, action=action, about=about)
         for message, about in messages.items()
     ]
@@ -145,4 +158,4 @@ def drift(context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str]) 
             ],
         )
     )
-    return part
+    return part + Result(findings=findings)

@@ -7,18 +7,31 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats, wording
-from auditkit.plugin import Context, Estimate, Finding, Floats, Indices, Metric
-from auditkit_data.part import Part
+from auditkit.plugin import (
+    Context,
+    Estimate,
+    Examination,
+    Finding,
+    Floats,
+    Indices,
+    Metric,
+    Result,
+    SpoiledTest,
+)
 
 _MOST_CASES = 30_000
 _MOST_CLASSES = 100
 _STRONG = 0.95
 # In an easy task several honest columns are this strong, and one may pass the limit by luck.
 _SURE_MARGIN, _SURE_MARGIN_IF_ALONE = 0.02, 0.13
-SOUGHT = "An input that gives the outcome away"
+_examination = partial(
+    Examination,
+    sought="An input that gives the outcome away",
+    covers=["target_leak", "strong_input", "strongest_input_auc"],
+)
 
 
-def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
+def leaks(context: Context[Any], frame: pd.DataFrame) -> Result:
     """`frame` holds the inputs of both splits."""
     subject, splits = context.subject, list(context.subject.splits.values())
     labels = np.concatenate([data.labels for data in splits])
@@ -33,7 +46,8 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
     examine = partial(_strong_columns, context, frame, labels, people)
     found = examine(rows)
     if not found:
-        return Part([SOUGHT, f"Not examined: all cases have the same {outcome}"])
+        note = f"Leaks could not be examined, since all cases have the same {outcome}."
+        return Result(examined=[_examination(extent="none", note=note)])
     leaking = _leaking(context, found, _SURE_MARGIN, _SURE_MARGIN_IF_ALONE)
     if len(splits) == 2:
         # A column may be filled in for the old cases only, or the new.
@@ -45,8 +59,7 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
         leaking = {name: auc for name, (_, auc) in of_a_class.items()}
     found |= leaking
     top = max(found, key=lambda name: found[name].value)
-    named = [f"“{subject.words.column(name)}”" for name in leaking]
-    part = Part([SOUGHT, ", ".join(named) or "None found"])
+    part = Result(examined=[_examination(about=list(frame), cases=min(len(rows), _MOST_CASES))])
     label = "AUC of the strongest single input"
     label += ", for higher against lower amounts" * subject.is_regression
     part.metrics["strongest_input_auc"] = Metric(**found[top].model_dump(), label=label)
@@ -66,7 +79,7 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Part:
         else:
             continue
         part.findings.append(
-            Finding(
+            (SpoiledTest if name in leaking else Finding)(
                 code=code,
                 severity=severity,
                 message=message,

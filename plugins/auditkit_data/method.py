@@ -10,6 +10,7 @@ from auditkit import stats, wording
 from auditkit.plugin import (
     Column,
     Context,
+    Examination,
     Exhibit,
     InputError,
     Method,
@@ -17,14 +18,12 @@ from auditkit.plugin import (
     Rows,
     Settings,
     Subject,
-    Table,
     suggestion,
 )
 from auditkit_data import overlap, sheet
 from auditkit_data.drift import drift
 from auditkit_data.leaks import leaks
 from auditkit_data.matches import Matches
-from auditkit_data.part import Part
 from auditkit_data.row_matches import match_rows
 from auditkit_data.sketches import match_sketches, sketch_split
 
@@ -40,6 +39,14 @@ _COPIES = {
     "text": "texts with nearly the same words, but not paraphrases",
 }
 _CLASS = "(class)"
+_WITHOUT_TRAINING_DATA = [
+    Examination(
+        sought="Overlap with the training data, and drift from it",
+        covers=["overlap", "slight_overlap", "person_overlap", "drift"],
+        extent="none",
+        note="Without the training data, overlap and drift could not be examined.",
+    )
+]
 
 
 class DataSettings(Settings):
@@ -85,38 +92,27 @@ class Data(Method[DataSettings]):
                     f"{suggestion(name, names)}"
                 )
 
-    def unexamined(self, context: Context[DataSettings]) -> list[str]:
-        codes = [] if context.subject.train else ["overlap", "slight_overlap", "drift"]
-        return codes + ([] if context.subject.kind == "table" else ["target_leak", "strong_input"])
-
     def run(self, context: Context[DataSettings]) -> Result:
         subject = context.subject
         frame, distinct, matches = _read(context)
-        parts: list[Part] = []
-        if subject.train is not None:
+        is_table = subject.kind == "table"
+        parts = [leaks(context, frame)] if is_table else []
+        if subject.train is None:
+            parts.append(Result(examined=_WITHOUT_TRAINING_DATA))
+        else:
             parts += [
-                drift(context, *_with_groups_and_class(subject, frame)),
                 overlap.copies(context, matches),
                 overlap.shared_people(context),
+                drift(context, *_with_groups_and_class(subject, frame)),
             ]
-        parts.append(overlap.conflicts(context, matches))
-        exhibits: list[Exhibit] = [sheet.splits_table(subject, frame, matches.identity)]
-        if subject.kind == "table":
-            parts.append(leaks(context, frame))
-            exhibits.append(sheet.columns_table(subject, frame, distinct))
-        summary = Table(
-            title="What was looked for",
-            columns=["Fault", "Result"],
-            rows=[list(part.summary) for part in parts],
-        )
-        findings = [finding for part in reversed(parts) for finding in part.findings]
-        faults = [text for code, text in _FAULTS.items() if any(f.code == code for f in findings)]
-        return Result(
-            answer=_answer(subject, faults),
-            metrics={name: metric for part in parts for name, metric in part.metrics.items()},
-            findings=findings,
+        found = sum(parts, Result()) + overlap.conflicts(context, matches)
+        sheets: list[Exhibit] = [sheet.splits_table(subject, frame, matches.identity)]
+        if is_table:
+            sheets.append(sheet.columns_table(subject, frame, distinct))
+        return found + Result(
+            answer=_answer(subject, found),
             checks=[matches.check] if matches.check else [],
-            exhibits=[*(e for part in parts for e in part.exhibits), summary, *exhibits],
+            exhibits=sheets,
             limits=_limits(subject),
         )
 
@@ -178,7 +174,8 @@ def _with_groups_and_class(
     return frame, {name: subject.words.column(name) for name in frame} | {_CLASS: "true class"}
 
 
-def _answer(subject: Subject, faults: list[str]) -> str:
+def _answer(subject: Subject, result: Result) -> str:
+    faults = [text for code, text in _FAULTS.items() if code in {f.code for f in result.findings}]
     cases = wording.count(len(subject.test), "test case")
     if subject.train is not None:
         cases = f"{len(subject.train):,} training and {cases}"
@@ -187,9 +184,8 @@ def _answer(subject: Subject, faults: list[str]) -> str:
         answer = f"In the {cases}, the audit found {found}."
     else:
         answer = f"In the {cases}, none of the faults looked for was large enough for a warning."
-    if subject.train is None:
-        answer += " Without the training data, overlap and drift could not be examined."
-    return answer
+    gaps = [e.note for e in result.examined or [] if e.extent != "full"]
+    return " ".join([answer, *filter(None, gaps)])
 
 
 def _limits(subject: Subject) -> list[str]:

@@ -1,5 +1,6 @@
 """Test cases that the model has already seen, and inputs with more than one label."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,31 @@ import pandas as pd
 from scipy import special
 
 from auditkit import stats, wording
-from auditkit.plugin import Context, Dataset, Example, Finding, Gallery, Metric, Shelf, Table
+from auditkit.plugin import (
+    Context,
+    Dataset,
+    Examination,
+    Example,
+    Finding,
+    Gallery,
+    Metric,
+    Result,
+    Shelf,
+    SpoiledTest,
+    Table,
+)
 from auditkit_data.matches import Matches, repeated, source_of
-from auditkit_data.part import Part
 
 _LEVEL, _BEYOND_CHANCE = 0.005, 1e-9
 _LEAST_CONFLICTS = 0.005
 _CASES_NAMED, _PAIRS_SHOWN, _LEAST_CASES = 20, 4, 10
+_SAME_DATA = Examination(
+    sought="How the model does on cases that it has not seen",
+    covers=[],
+    extent="none",
+    note="The test data is the training data.",
+    required=True,
+)
 
 
 def _beyond_coincidence(in_test: stats.Flags, in_training: stats.Flags, least: float) -> bool:
@@ -43,7 +62,7 @@ def _same_records(matches: Matches, train: Dataset, test: Dataset) -> stats.Flag
     )
 
 
-def copies(context: Context[Any], matches: Matches) -> Part:
+def copies(context: Context[Any], matches: Matches) -> Result:
     train, test, least = context.train, context.test, context.settings.overlap_tolerance
     exact = source_of(matches.identity, len(train))
     source = np.where(exact >= 0, exact, matches.near)
@@ -64,11 +83,20 @@ def copies(context: Context[Any], matches: Matches) -> Part:
             "training cases themselves"
         )
     rows, share = np.flatnonzero(copied), float(copied.mean())
-    result = _of_test(len(rows), len(test))
-    if excused := int(((exact >= 0) & ~copied).sum()):
-        result += f"; {excused:,} equal a training case as chance could explain"
-    part = Part(["Test cases copied in training", result])
-    part.metrics["overlap"] = Metric(value=share, label="Share of test cases copied in training")
+    excused = int(((exact >= 0) & ~copied).sum())
+    examined = [
+        Examination(
+            sought="Test cases copied from training",
+            covers=["overlap", "slight_overlap"],
+            cases=len(test),
+            note=f"Chance could explain the {wording.count(excused, 'other test case')} with the "
+            "same input as a training case." * bool(excused),
+        )
+    ]
+    if np.array_equal(*map(np.sort, np.split(matches.identity, [len(train)]))):
+        examined.append(_SAME_DATA)
+    label = "Share of test cases copied in training"
+    part = Result(examined=examined, metrics={"overlap": Metric(value=share, label=label)})
     if not len(rows):
         return part
     part.findings.append(
@@ -95,7 +123,7 @@ def copies(context: Context[Any], matches: Matches) -> Part:
         Shelf(title=f"{copy} and {original}", examples=[Example(case=copy), Example(case=original)])
         for copy, original in pairs[:_PAIRS_SHOWN]
     ]
-    part.exhibits += [
+    exhibits = [
         Gallery(title="Test cases beside their copies in training", shelves=shelves),
         Table(
             title="All test cases with a copy in training",
@@ -108,15 +136,18 @@ def copies(context: Context[Any], matches: Matches) -> Part:
             export="copies",
         ),
     ]
-    return part
+    return part + Result(exhibits=exhibits)
 
 
-def shared_people(context: Context[Any]) -> Part:
+def shared_people(context: Context[Any]) -> Result:
     train, test, sought = context.train, context.test, "Test cases of people seen in training"
     if train.people is None or test.people is None:
-        return Part([sought, "Not examined: [data] person is not set"])
+        note = "Nothing says whose case is whose, so a person may be in both splits."
+        unset = Examination(sought=sought, covers=["person_overlap"], extent="none", note=note)
+        return Result(examined=[unset])
     seen = np.isin(test.people, train.people)
-    part = Part([sought, _of_test(int(seen.sum()), len(test))])
+    covers = ["overlap", "slight_overlap", "person_overlap"]
+    part = Result(examined=[Examination(sought=sought, covers=covers, cases=len(test))])
     label = "Share of test cases of people seen in training"
     part.metrics["person_overlap"] = Metric(value=seen.mean(), label=label)
     if seen.any():
@@ -126,15 +157,12 @@ def shared_people(context: Context[Any]) -> Part:
     return part
 
 
-def _of_test(count: int, cases: int) -> str:
-    return f"{count:,} of {cases:,}" if count else "None found"
-
-
 def _overlap_finding(
     context: Context[Any], affected: stats.Flags, fault: str, action: str, *about: str
 ) -> Finding:
     matters = affected.mean() >= context.settings.overlap_tolerance and affected.sum() > 1
-    return Finding(
+    kind = partial(SpoiledTest, affected=affected) if matters else Finding
+    return kind(
         code="data.overlap" if matters else "data.slight_overlap",
         severity="warning" if matters else "info",
         message=f"Of the {len(affected):,} test cases, {affected.sum():,} "
@@ -146,7 +174,7 @@ def _overlap_finding(
     )
 
 
-def conflicts(context: Context[Any], matches: Matches) -> Part:
+def conflicts(context: Context[Any], matches: Matches) -> Result:
     splits = list(context.subject.splits.values())
     labels, identity = np.concatenate([data.labels for data in splits]), matches.identity
     one_label = np.zeros(identity.max() + 1, labels.dtype)
@@ -154,10 +182,15 @@ def conflicts(context: Context[Any], matches: Matches) -> Part:
     mixed = np.bincount(identity, labels != one_label[identity]) > 0
     rows = np.flatnonzero(mixed[identity] & matches.distinctive)
     share = len(rows) / len(labels)
-    result = wording.count(len(rows), "case") if len(rows) else "None found"
-    if common := int(mixed[identity].sum()) - len(rows):
-        result += f"; {common:,} have inputs that could be equal by chance"
-    part = Part(["The same input with different labels", result])
+    common = int(mixed[identity].sum()) - len(rows)
+    examination = Examination(
+        sought="The same input with different labels",
+        covers=["label_conflict", "slight_conflict", "label_conflicts"],
+        cases=len(labels),
+        note=f"It leaves out {wording.count(common, 'case')} whose inputs could be equal by chance."
+        * bool(common),
+    )
+    part = Result(examined=[examination])
     label = "Share of cases whose copy has another label"
     part.metrics["label_conflicts"] = Metric(value=share, label=label)
     if not len(rows):
