@@ -3,12 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OUT ?= out/demo-$(shell date +%Y%m%d-%H%M%S)
-BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
+UPGRADE ?= --upgrade
+BUILD_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(shell find csrc -type f)
 
 # Python would otherwise compile every library afresh in each process.
 unexport PYTHONDONTWRITEBYTECODE
+export PIP_CONSTRAINT := constraints.txt
+export PIP_BUILD_CONSTRAINT := constraints.txt
 
-.PHONY: demo test lint bench schemas
+.PHONY: demo test test-versions lint bench schemas constraints
 
 demo: $(VENV)/.core
 	@set -ex; out=$(OUT); \
@@ -19,6 +22,11 @@ demo: $(VENV)/.core
 
 test: $(VENV)/.development
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n 2 --dist loadfile $(TESTS)
+
+test-versions:
+	scripts/system-packages development
+	scripts/test-versions oldest $(TESTS)
+	scripts/test-versions newest $(TESTS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -35,6 +43,13 @@ bench: $(VENV)/.development
 
 schemas: $(VENV)/.core
 	$(BIN)/python -m auditkit.evidence.schemas docs/schemas
+
+constraints:
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/pip install -q uv
+	printf 'scikit-build-core\npybind11\n' | build/uv/bin/uv pip compile -q pyproject.toml - \
+	  --all-extras --universal --python-version 3.11 $(UPGRADE) --no-annotate \
+	  --custom-compile-command "make constraints" -o constraints.txt
 
 $(BIN)/python:
 	scripts/system-packages core
