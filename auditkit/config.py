@@ -118,7 +118,14 @@ class RunSpec(Record):
     seed: int = Field(default=0, ge=0)
     device: str = "cpu"
     batch_size: PositiveInt | None = None
+    time_limit: PositiveFloat | None = None
+    """Seconds for the whole audit."""
     time_limits: dict[str, PositiveFloat] = {}
+    """Seconds by method."""
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.time_limit or self.time_limits)
 
 
 class Rule(Record):
@@ -128,6 +135,8 @@ class Rule(Record):
     min: float | None = None
     max: float | None = None
     finding: str | None = None
+    proposed: bool = False
+    """Written by `init`. Until a person removes it, the rule can neither earn a pass nor fail."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TypedDict, Unpack
 
 from auditkit.config import AuditFile
 from auditkit.engine.cluster import on_cluster
 from auditkit.engine.progress import Progress
+from auditkit.engine.retest import retest
 from auditkit.engine.runner import Gathered, gather
 from auditkit.engine.workbench import Setup, Workbench, load, set_up
 from auditkit.evidence.judgement import Judgement
@@ -91,6 +93,7 @@ def conduct(setup: Setup, options: Options) -> Audit:
     judgement = judge(
         gathered.evidence,
         config.rules,
+        partial(retest, bench, gathered),
         setup.plan.required,
         config.policy.min_methods,
         config.waivers,

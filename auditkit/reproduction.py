@@ -22,8 +22,10 @@ _PROSE = {
     "caption",
     "limits",
     "message",
+    "note",
     "procedure",
     "question",
+    "sought",
     "title",
     "version",
 }
@@ -62,7 +64,9 @@ def evidence_differences(
 ) -> list[str]:
     """`readers` give each side's files."""
     digests = {"model_digest", "data_digests"}
-    before, after = (side.model_dump(mode="json", exclude=digests) for side in (old, new))
+    # A dossier of an earlier release lacks the later fields, and is not held to them.
+    before = old.model_dump(mode="json", exclude=digests, exclude_unset=True)
+    after = new.model_dump(mode="json", exclude=digests)
     differences = list(_differences(old.method, before, after, tolerance))
     for file in (array_file(old.method, name) for name in old.arrays):
         first, again = (read_array(read(file)) for read in readers)
@@ -81,10 +85,9 @@ def evidence_differences(
 
 def _differences(where: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
-        skipped = set() if where.rpartition(".")[2] in _KEYED_BY_USERS else _PROSE
-        for key in {**old, **new}:
-            if key not in skipped:
-                yield from _differences(f"{where}.{key}", old.get(key), new.get(key), tolerance)
+        is_keyed = where.rpartition(".")[2] in _KEYED_BY_USERS
+        for key in {**old, **new} if is_keyed else [key for key in old if key not in _PROSE]:
+            yield from _differences(f"{where}.{key}", old.get(key), new.get(key), tolerance)
     elif isinstance(old, list) and isinstance(new, list):
         if len(old) != len(new):
             yield f"{where}: had {len(old)} entries, and now has {len(new)}"

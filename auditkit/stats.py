@@ -14,6 +14,7 @@ from auditkit.subject.arrays import Floats, Indices
 Flags = NDArray[np.bool_]
 
 TAIL = 0.025
+_HEAVIEST_TAIL = 1.25
 _MOST_COUNTS = 500_000
 
 
@@ -51,6 +52,19 @@ def mean_size(
     spread = variance((sizes - centre) / worst / len(sizes), people)
     scaled = bounded(min(centre / worst, 1), spread, effective_people(len(sizes), people), tail)
     return Estimate(value=centre, low=(scaled.low or 0) * worst, high=(scaled.high or 0) * worst)
+
+
+def unseen_extreme(sizes: Floats) -> float:
+    """A size that forty such samples would hold once, going by the tail of this one (Hill).
+
+    Under a heavy tail, most samples lack the few huge values that drive the true mean.
+    """
+    count = int(np.sqrt(len(sizes)))
+    tail = np.sort(sizes)[-count - 1 :]
+    if count < 2 or tail[0] <= 0:
+        return float(sizes.max())
+    heaviness = min(np.log(tail[1:] / tail[0]).mean(), _HEAVIEST_TAIL)
+    return float(max(tail[0] * (count / TAIL) ** heaviness, tail[-1]))
 
 
 def share(hits: Flags, people: Indices | None = None, tail: float = TAIL) -> Estimate:

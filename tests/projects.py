@@ -33,6 +33,7 @@ def write_audit_file(folder, model=(), data=(), **sections):
         "model": {"path": "model.skops", "positive": "low", **dict(model)},
         "data": {"train": "train.csv", "test": "test.csv", "target": "outcome", "id": "id"}
         | dict(data),
+        "rules": [{"metric": "performance.auc", "min": 0.6}],
         "run": {"only": ["performance"]},
         "policy": {"min_methods": 0},
         "dossier": {"clauses": []},

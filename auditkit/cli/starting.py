@@ -99,6 +99,7 @@ def init(
         say(f"Wrote {path}")
     for guess in written.guesses:
         say(f"Check: {guess}")
+    say("Check: the rules. The audit cannot pass until a person has confirmed one on performance.")
     if written.fault:
         raise written.fault
     say(f"Read {out}, then: auditkit run {out} --out dossier")

@@ -53,6 +53,12 @@ def not_examined(dossier: Dossier) -> list[str]:
         for record in records
         if record.status == "unreliable"
     ]
+    gaps += dict.fromkeys(
+        f"{record.title}: {each.note}"
+        for record in records
+        for each in record.examined
+        if record.status == "ok" and each.extent != "full" and each.note and not each.required
+    )
     if skipped:
         gaps.append(f"Skipped by the audit file: {', '.join(skipped)}.")
     return gaps

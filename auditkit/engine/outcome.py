@@ -174,6 +174,7 @@ def _stamp(bench: Workbench, step: Step) -> dict[str, Any]:
         "title": method.title,
         "question": (subject.is_regression and method.regression_question) or method.question,
         "family": method.family,
+        "scores_decisions": method.scores_decisions,
         "version": step.version,
         "model_digest": subject.identity.digest,
         "data_digests": {split: data.identity.digest for split, data in subject.splits.items()},

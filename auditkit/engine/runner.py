@@ -15,7 +15,14 @@ from auditkit.evidence.annex import Annex
 from auditkit.evidence.base import split_case
 from auditkit.evidence.manifest import ANNEX_FOLDER
 from auditkit.evidence.records import Evidence
-from auditkit.evidence.store import PEOPLE_FILE, annex_array_file, array_file, read_array, to_npy
+from auditkit.evidence.store import (
+    CASE_KEYS_FILE,
+    PEOPLE_FILE,
+    annex_array_file,
+    array_file,
+    read_array,
+    to_npy,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +90,8 @@ def _join(
     files = {f"{ANNEX_FOLDER}/{path}": content for path, content in own.files.items()}
     if subject.test.people is not None:
         files[PEOPLE_FILE] = to_npy(subject.test.people)
+    if (keys := subject.test.case_keys()) is not None:
+        files[CASE_KEYS_FILE] = to_npy(keys)
     for outcome in outcomes.values():
         cases |= outcome.cases
         files |= outcome.files

@@ -8,6 +8,13 @@ class Clause(Record):
     asks: str
     evidence: list[str] = []
     """Names of methods or of families. "explainers" stands for every family."""
+    requires: list[str] = []
+    """Findings or metrics, such as ``data.overlap``, that must have been examined in full.
+
+    Otherwise the clause is open.
+    """
+    contradicted_by: list[str] = []
+    """Codes of findings that show the opposite of what it asks for."""
     statement: bool = False
     """Whether a person has to answer it."""
 

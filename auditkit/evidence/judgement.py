@@ -10,6 +10,7 @@ from auditkit.evidence.exhibits import Estimate
 from auditkit.evidence.manifest import Verdict
 
 Outcome = Literal["met", "broken", "undecided", "waived"]
+Effect = Literal["worse", "undecided", "better", "changed", "waived"]
 
 
 class RuleOutcome(Record):
@@ -34,7 +35,7 @@ class Change(Record):
     name: str
     """A metric, a finding's code, a method, or a column or concept."""
     about: list[str] = []
-    effect: Literal["worse", "undecided", "better", "changed", "waived"]
+    effect: Effect
     """`worse` fails the audit, and `undecided` blocks a pass."""
     message: str
 
@@ -58,9 +59,15 @@ class Judgement(Record):
     """Each is enough for `fail`."""
     doubts: list[str]
     """Each is enough to block a pass."""
+    warnings: list[str] = []
+    """Those of the reliable evidence that no waiver answers."""
     rules: list[RuleOutcome]
     waivers: list[WaiverOutcome] = []
     comparison: Comparison | None = None
     families: list[str]
     """The families of explanation method that gave reliable evidence."""
     min_methods: int
+
+    @property
+    def headline(self) -> str:
+        return "pass with warnings" if self.verdict == "pass" and self.warnings else self.verdict

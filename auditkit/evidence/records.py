@@ -110,6 +110,8 @@ class Evidence(Account):
     question: str
     family: Slug | None
     """The family of explanation method that it counts toward, if any."""
+    scores_decisions: bool = False
+    """Whether a spoiled test flatters its results."""
     version: str
     """The version of the package that provides the method."""
     model_digest: str | None
@@ -139,3 +141,11 @@ class Evidence(Account):
         if not extents:
             return "full" if name in self.metrics else "none"
         return max(extents, key=get_args(Extent).index)
+
+
+class Retest(Record):
+    """Evidence from the test cases that no fault spoils. It is judged, and not stored."""
+
+    left_out: int
+    kept: int
+    evidence: dict[str, Evidence] = {}

@@ -24,6 +24,7 @@ SCOPE_FILE = "scope.json"
 CLAUSES_FILE = "clauses.json"
 ANNEX_FILE = f"{ANNEX_FOLDER}/annex.json"
 PEOPLE_FILE = f"{ANNEX_FOLDER}/people.npy"
+CASE_KEYS_FILE = f"{ANNEX_FOLDER}/case_keys.npy"
 
 Stored = TypeVar("Stored", bound=Record)
 

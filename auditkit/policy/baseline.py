@@ -1,10 +1,7 @@
 """What changed between two audits, beyond noise."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Literal
 
 import numpy as np
 
@@ -13,19 +10,19 @@ from auditkit.config import PolicySpec
 from auditkit.digests import file_digest
 from auditkit.errors import listing
 from auditkit.evidence.exhibits import Estimate
-from auditkit.evidence.judgement import Change, Comparison
+from auditkit.evidence.judgement import Change, Comparison, Effect
 from auditkit.evidence.manifest import MANIFEST_FILE
 from auditkit.evidence.records import Evidence, Finding
 from auditkit.evidence.store import (
+    CASE_KEYS_FILE,
     PEOPLE_FILE,
     Dossier,
     contributions_file,
     read_array,
 )
 from auditkit.policy.rules import STATUS_PHRASES
-
-_FALSE_ALARM_RATE = 0.05
-_Z_95 = NormalDist().inv_cdf(0.975)
+from auditkit.policy.shifts import Z_95, Pairs, Shift, measure_shifts, unpaired_error
+from auditkit.subject.arrays import Indices
 
 
 @dataclass(frozen=True)
@@ -72,15 +69,15 @@ def compare(
         for name, before in old.evidence.items()
         if (after := new.evidence.get(name)) and before.status == after.status == "ok"
     ]
+    shifts = measure_shifts(pairs, _paired_errors(old, new), policy.tolerance)
     changes = [*_subject_changes(old, new), *_method_changes(old, new)]
-    metric_changes, paired = _metric_changes(pairs, old, new, policy.tolerance)
-    changes += [*metric_changes, *_finding_changes(old, new)]
+    changes += [*_metric_changes(pairs, shifts), *_finding_changes(old, new, shifts)]
     changes += _reliance_changes(pairs, policy.reliance_shift)
     return Comparison(
         baseline_created=baseline.manifest.created,
         baseline_digest=file_digest(baseline.folder / MANIFEST_FILE),
         baseline_approved=approved,
-        paired=paired,
+        paired=any(shift.is_paired for shift in shifts.values()),
         changes=changes,
     )
 
@@ -127,80 +124,78 @@ def _method_changes(old: Side, new: Side) -> Iterator[Change]:
             yield Change(kind="subject", name=name, effect="changed", message=message)
 
 
-def _metric_changes(
-    pairs: list[tuple[Evidence, Evidence]], old: Side, new: Side, tolerance: float
-) -> tuple[list[Change], bool]:
-    """Bonferroni's correction keeps all the metrics together from crying wolf."""
-    judged = [
-        (after.method, name, before.metrics[name], after.metrics.get(name))
-        for before, after in pairs
-        for name, metric in before.metrics.items()
-        if metric.better is not None
-    ]
-    critical = NormalDist().inv_cdf(1 - _FALSE_ALARM_RATE / 2 / max(len(judged), 1))
-    changes, any_paired = [], False
-    for method, name, before, after in judged:
-        metric = f"{method}.{name}"
-        if after is None:
-            message = f"{metric} was measured in the baseline, and could not be measured now."
-            changes.append(Change(kind="metric", name=metric, effect="undecided", message=message))
-            continue
-        paired_error = _paired_error(method, name, old, new)
-        any_paired |= paired_error is not None
-        error = _unpaired_error(before, after) if paired_error is None else paired_error
-        shift = after.value - before.value
-        if abs(shift) <= max(critical * error, tolerance, 1e-6):
-            continue
-        effect: Literal["worse", "better"] = (
-            "better" if (shift > 0) == (before.better == "higher") else "worse"
-        )
-        how = "case by case" if paired_error is not None else "unpaired"
-        message = (
-            f"{metric} went from {wording.number(before.value, 4)} to "
-            f"{wording.number(after.value, 4)}; noise explains up to "
-            f"{wording.number(critical * error, 2)} ({how})."
-        )
-        changes.append(Change(kind="metric", name=metric, effect=effect, message=message))
-    return changes, any_paired
-
-
-def _paired_error(method: str, metric: str, old: Side, new: Side) -> float | None:
-    if old.digests["test"] != new.digests["test"]:
-        return None
-    before, after = (
-        read_array(side.read(contributions_file(method, metric))) for side in (old, new)
-    )
-    if before is None or after is None or len(before) != len(after):
-        return None
-    difference = after.astype(np.float64) - before
+def _paired_errors(old: Side, new: Side) -> Callable[[str, str], float | None]:
+    """The standard error of a metric's change, where both audits had the same test cases."""
+    order = _same_cases(old, new)
     people = read_array(new.read(PEOPLE_FILE))
-    return stats.standard_error(difference - difference.mean(), people)[0]
 
-
-def _unpaired_error(*sides: Estimate) -> float:
-    widths = [
-        side.high - side.low for side in sides if side.low is not None and side.high is not None
-    ]
-    return math.hypot(*widths) / (2 * _Z_95)
-
-
-def _finding_changes(old: Side, new: Side) -> Iterator[Change]:
-    told: list[tuple[Finding, Literal["worse", "better"], str]] = []
-    for name, after in new.evidence.items():
-        before = old.evidence.get(name)
-        if after.status == "ok":
-            earlier = before.findings if before and before.status == "ok" else []
-            told += [(finding, "worse", "New") for finding in _beyond(after.findings, earlier)]
-            told += [
-                (finding, "better", "No longer raised")
-                for finding in _beyond(earlier, after.findings)
-                if finding.code not in after.unexamined
-            ]
-    for finding, effect, word in told:
-        message = f"{word}: {finding.message}"
-        yield Change(
-            kind="finding", name=finding.code, about=finding.about, effect=effect, message=message
+    def error(method: str, metric: str) -> float | None:
+        before, after = (
+            read_array(side.read(contributions_file(method, metric))) for side in (old, new)
         )
+        if order is None or before is None or after is None or len(before) != len(after):
+            return None
+        difference = after.astype(np.float64) - before[order]
+        return stats.standard_error(difference - difference.mean(), people)[0]
+
+    return error
+
+
+def _same_cases(old: Side, new: Side) -> Indices | slice | None:
+    """Where each new test case was in the baseline, even if the file was sorted or saved anew."""
+    if old.digests["test"] == new.digests["test"]:
+        return slice(None)
+    before, after = (read_array(side.read(CASE_KEYS_FILE)) for side in (old, new))
+    if before is None or after is None or not np.array_equal(np.sort(before), np.sort(after)):
+        return None
+    return np.argsort(before)[np.argsort(np.argsort(after))]
+
+
+def _metric_changes(pairs: Pairs, shifts: Mapping[str, Shift]) -> Iterator[Change]:
+    for before, after in pairs:
+        # A new finding is told as such, so that a waiver of the finding covers it.
+        new = list(_beyond(after.findings, before.findings))
+        known = {name for f in after.findings if f not in new for name in f.metrics}
+        for name, metric in before.metrics.items():
+            key = f"{after.method}.{name}"
+            if name not in after.metrics and metric.better:
+                message = f"{key} was measured in the baseline, and could not be measured now."
+                yield Change(kind="metric", name=key, effect="undecided", message=message)
+            elif (shift := shifts.get(key)) and shift.effect and (shift.is_goal or name in known):
+                yield Change(kind="metric", name=key, effect=shift.effect, message=shift.message)
+
+
+def _finding_changes(old: Side, new: Side, shifts: Mapping[str, Shift]) -> Iterator[Change]:
+    for method, after in new.evidence.items():
+        if after.status != "ok":
+            continue
+        before = old.evidence.get(method)
+        earlier = before.findings if before and before.status == "ok" else []
+        for finding in _beyond(after.findings, earlier):
+            yield _new_finding(finding, [shifts.get(f"{method}.{m}") for m in finding.metrics])
+        for finding in _beyond(earlier, after.findings):
+            if after.extent(finding.code.partition(".")[2]) == "full":
+                effect: Effect = "changed" if finding.metrics else "better"
+                yield _change(finding, effect, f"No longer raised: {finding.message}")
+
+
+def _new_finding(finding: Finding, shifts: list[Shift | None]) -> Change:
+    """One that has crossed its threshold by chance is no regression."""
+    if not shifts or any(shift and shift.effect == "worse" for shift in shifts):
+        return _change(finding, "worse", f"New: {finding.message}")
+    if all(shifts):
+        return _change(
+            finding, "changed", f"New, but no worse than noise allows: {finding.message}"
+        )
+    return _change(
+        finding, "undecided", f"New, and not measured in the baseline: {finding.message}"
+    )
+
+
+def _change(finding: Finding, effect: Effect, message: str) -> Change:
+    return Change(
+        kind="finding", name=finding.code, about=finding.about, effect=effect, message=message
+    )
 
 
 def _beyond(findings: list[Finding], others: list[Finding]) -> Iterator[Finding]:
@@ -214,12 +209,12 @@ def _beyond(findings: list[Finding], others: list[Finding]) -> Iterator[Finding]
             yield finding
 
 
-def _reliance_changes(pairs: list[tuple[Evidence, Evidence]], least: float) -> Iterator[Change]:
+def _reliance_changes(pairs: Pairs, least: float) -> Iterator[Change]:
     none = Estimate(value=0)
     for before, after in pairs:
         for name in dict.fromkeys([*after.reliance, *before.reliance]):
             was, now = before.reliance.get(name, none), after.reliance.get(name, none)
-            if abs(now.value - was.value) > max(least, _Z_95 * _unpaired_error(was, now)):
+            if abs(now.value - was.value) > max(least, Z_95 * unpaired_error(was, now)):
                 start, end = (
                     "not measured" if side is none else wording.number(side.value, 2)
                     for side in (was, now)

@@ -145,6 +145,7 @@ def _audit_file(content: dict[str, Any], trial: Trial, registry: Registry) -> st
         content,
         subject=subject,
         guesses=trial.guesses,
+        has_rules="rules" in content,
         unread=trial.unread,
         hints=[
             hint

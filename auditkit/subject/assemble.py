@@ -33,10 +33,13 @@ from auditkit.subject.labels import (
 )
 from auditkit.subject.loaders import Source
 from auditkit.subject.model import Column, Model
+from auditkit.subject.people import number_people
 from auditkit.subject.subject import Subject
 from auditkit.subject.task import Regression, Task
 
 _PROBE_CASES = 5
+_LEAST_PEOPLE_COUNTED = 10
+"""The manifest is public, and the class counts of fewer would give their labels away."""
 _PIXELS_IN_A_BATCH = 1 << 25
 _GUESSED_PREPROCESSING = (
     "The preprocessing of pictures is assumed: the audit file marks it as a guess, not yet checked "
@@ -101,19 +104,20 @@ def assemble(config: Config, model: Model, sources: Mapping[str, Source]) -> Sub
     if config.run.batch_size:
         model.batch_size = config.run.batch_size
 
-    goal, people = targets.goal, _people(splits, config)
+    goal, people = targets.goal, number_people(splits, spec)
 
     datasets = {}
     for index, (split, source) in enumerate(zip(sources, splits, strict=True)):
         labels = targets.labels[index]
         persons = people[index] if people else None
+        headcount = len(labels if persons is None else np.unique(persons))
         identity = DataIdentity(
             source=source.name,
             digest=source.digest,
             cases=len(labels),
-            people=None if persons is None else len(np.unique(persons)),
+            people=None if persons is None else headcount,
             class_counts={goal.classes[at]: n for at, n in enumerate(np.bincount(labels)) if n}
-            if isinstance(goal, Task)
+            if isinstance(goal, Task) and (headcount >= _LEAST_PEOPLE_COUNTED or not spec.personal)
             else {},
         )
         ids = source.frame[spec.id].astype(str).array if spec.id else None
@@ -284,14 +288,3 @@ def _probe(model: Model, inputs: Inputs, name: str) -> int:
         saved, loaded = map(model.identity.facts.get, ("Saved with", "Loaded with"))
         versions = f" (saved with {saved}, loaded with {loaded})" if saved and loaded else ""
         raise InputError(f"the model{versions} does not fit {name}: {first_line(error)}") from error
-
-
-def _people(sources: Sequence[Source], config: Config) -> list[Indices]:
-    """Number the people across all splits. A case without a person stands alone."""
-    if config.data.person is None:
-        return []
-    columns = [source.frame[config.data.person] for source in sources]
-    names = pd.concat([column.convert_dtypes().astype("string") for column in columns]).str.strip()
-    codes, people = pd.factorize(names.mask(names.isin(["", *config.data.missing])))
-    codes[codes < 0] = len(people) + np.arange((codes < 0).sum())
-    return np.split(codes, np.cumsum([len(column) for column in columns[:-1]], dtype=int))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -32,6 +32,9 @@ class Inputs(ABC):
     @abstractmethod
     def take(self, rows: Indices) -> Batch: ...
 
+    @abstractmethod
+    def subset(self, rows: Indices) -> "Inputs": ...
+
     @property
     @abstractmethod
     def digest(self) -> str:
@@ -52,6 +55,9 @@ class Rows(Inputs):
     def take(self, rows: Indices) -> pd.DataFrame:
         return self.frame.take(rows).reset_index(drop=True)
 
+    def subset(self, rows: Indices) -> "Rows":
+        return Rows(self.take(rows))
+
     @cached_property
     def digest(self) -> str:
         return frame_digest(self.frame)
@@ -68,6 +74,9 @@ class Texts(Inputs):
 
     def take(self, rows: Indices) -> list[str]:
         return [self.texts[row] for row in rows]
+
+    def subset(self, rows: Indices) -> "Texts":
+        return Texts(self.take(rows))
 
     @cached_property
     def digest(self) -> str:
@@ -89,6 +98,27 @@ class Images(Inputs):
     def name(self, row: int) -> str:
         """How its owner knows the picture, such as its relative path. This is personal."""
 
+    def subset(self, rows: Indices) -> "Images":
+        return _SomeImages(self, rows)
+
+
+class _SomeImages(Images):
+    def __init__(self, whole: Images, rows: Indices) -> None:
+        self._whole, self._rows, self.most_pixels = whole, rows, whole.most_pixels
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def take(self, rows: Indices) -> "list[Image]":
+        return self._whole.take(self._rows[rows])
+
+    def name(self, row: int) -> str:
+        return self._whole.name(int(self._rows[row]))
+
+    @cached_property
+    def digest(self) -> str:
+        return combined_digest(self._whole.digest, self._rows.tolist())
+
 
 @dataclass(frozen=True, eq=False)
 class Deployed:
@@ -98,6 +128,13 @@ class Deployed:
     decisions: Indices | None = None
     probabilities: Floats | None = None
     amounts: Floats | None = None
+
+    def subset(self, rows: Indices) -> "Deployed | None":
+        """For the test cases at `rows`, which must rise."""
+        kept = np.isin(self.rows, rows)
+        said = (self.decisions, self.probabilities, self.amounts)
+        values: list[Any] = [None if each is None else each[kept] for each in said]
+        return Deployed(np.searchsorted(rows, self.rows[kept]), *values) if kept.any() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,3 +159,29 @@ class Dataset:
 
     def case(self, row: int | np.integer) -> str:
         return case_name(self.split, int(row))
+
+    def case_keys(self) -> NDArray[np.uint64] | None:
+        """A number for each case's input and label, the same in any order of rows and format."""
+        if isinstance(self.inputs, Rows):
+            # Text does not always keep a number's last digits.
+            numbers = self.inputs.frame.select_dtypes(["number", "bool"])
+            with np.errstate(over="ignore"):
+                cells = self.inputs.frame.astype(dict.fromkeys(numbers, "float32"))
+        elif isinstance(self.inputs, Texts):
+            cells = pd.Series(self.inputs.texts)
+        else:
+            return None
+        keys: NDArray[np.uint64] = pd.util.hash_pandas_object(cells, index=False).to_numpy()
+        return keys ^ pd.util.hash_array(self.labels)
+
+    def subset(self, rows: Indices) -> "Dataset":
+        """The cases at `rows`, which must rise, numbered anew."""
+        return replace(
+            self,
+            inputs=self.inputs.subset(rows),
+            labels=self.labels[rows],
+            table=self.table.take(rows).reset_index(drop=True),
+            ids=None if self.ids is None else np.asarray(self.ids)[rows].tolist(),
+            people=None if self.people is None else self.people[rows],
+            deployed=self.deployed and self.deployed.subset(rows),
+        )

@@ -44,6 +44,10 @@ class Outputs:
         """For code that serves both tasks: the probabilities, or the amounts as one column."""
         return self.probabilities if self.amounts is None else self.amounts[:, None]
 
+    def subset(self, rows: Indices) -> "Outputs":
+        arrays = {key: value for key, value in vars(self).items() if key != "activations"}
+        return Outputs(**{key: value[rows] for key, value in arrays.items() if value is not None})
+
 
 @dataclass(frozen=True, eq=False)
 class Encoding:

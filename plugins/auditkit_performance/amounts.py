@@ -6,6 +6,7 @@ from auditkit import stats, wording
 from auditkit.plugin import (
     Curve,
     Estimate,
+    Examination,
     Finding,
     Floats,
     Indices,
@@ -15,6 +16,7 @@ from auditkit.plugin import (
     Subject,
 )
 from auditkit_performance.calibration import CASES_A_BIN, bins
+from auditkit_performance.skill import skill_at_amounts
 
 LABELS = {
     "mae": "Mean absolute error",
@@ -22,34 +24,45 @@ LABELS = {
     "r_squared": "R² (0 is always predicting the average, 1 is perfect)",
     "bias": "Bias (predicted less recorded, on average)",
 }
-_NEGLIGIBLE, _USEFUL = 0.01, 0.1
 _BIAS_THAT_MATTERS = 0.2
 """As a share of the amounts' standard deviation."""
+_EXTREME_SHARE, _FIT_THAT_MATTERS = 0.01, 0.1
+_CASES_NAMED = 20
 
 
 def assess(subject: Subject, predicted: Floats) -> Result:
     recorded, people = subject.test.labels, subject.test.people
     errors, squares = predicted - recorded, subject.regression.loss(predicted, recorded)
-    mae, bias = stats.mean_size(np.abs(errors), people), stats.mean(errors, people)
-    mse = stats.mean_size(squares, people).model_dump()
+    sizes = np.abs(errors)
+    mae = stats.mean_size(sizes, people, worst=stats.unseen_extreme(sizes))
+    mse = stats.mean_size(squares, people, worst=stats.unseen_extreme(squares)).model_dump()
     rmse = Estimate(**{end: np.sqrt(value) for end, value in mse.items()})
-    measured = {"mae": mae, "rmse": rmse, "bias": bias}
-    contributions = {"mae": np.abs(errors), "rmse": squares / (2 * rmse.value or 1)}
+    measured = {"mae": mae, "rmse": rmse, "bias": stats.mean(errors, people)}
+    contributions = {"mae": sizes, "rmse": squares / (2 * rmse.value or 1)}
     limits = ["The figures hold for cases like the test cases, and take their amounts as true."]
     plain_errors = np.abs(recorded - np.median(recorded))
+    gains = [stats.mean(plain_errors - sizes, people)]
+    low, high = stats.ends(mae)
+    answer = (
+        f"The model is off by {subject.amount(mae.value)} on average over "
+        f"{wording.count(len(recorded), 'test case')} (95% interval {wording.number(low)} to "
+        f"{wording.number(high)})"
+    )
     if np.ptp(recorded):
-        measured["r_squared"], contributions["r_squared"] = r_squared(squares, recorded, people)
-        gain = stats.mean(plain_errors - np.abs(errors), people)
-        findings, doubts = _judge_skill(measured["r_squared"], gain)
+        fit, contributions["r_squared"] = r_squared(squares, recorded, people)
+        measured["r_squared"] = allowing_for_an_extreme(fit, squares, recorded)
+        gains.append(fit)
+        answer += f", and its R² is {wording.number(fit.value, 2)}"
     else:
         limits.append("R² cannot be measured, because all test cases have the same amount.")
-        findings = []
-        doubts = ["All test cases have the same amount, so they cannot show the model's skill."]
-    low, high = stats.ends(mae)
-    return Result(
-        answer=f"The model is off by {subject.amount(mae.value)} on average over "
-        f"{wording.count(len(recorded), 'test case')} (95% interval {wording.number(low)} to "
-        f"{wording.number(high)}). Always predicting the median amount would be off by "
+    # The intervals allow for errors that the test lacks, which a comparison of two tests need not.
+    noise = {
+        name: error
+        for name, parts in contributions.items()
+        if np.isfinite(error := stats.standard_error(parts - parts.mean(), people)[0])
+    }
+    figures = Result(
+        answer=f"{answer}. Always predicting the median amount would be off by "
         f"{subject.amount(plain_errors.mean())}.",
         metrics={
             name: Metric(
@@ -57,14 +70,21 @@ def assess(subject: Subject, predicted: Floats) -> Result:
                 label=label if name == "r_squared" else f"{label}, in {subject.unit}",
                 sample_size=len(recorded),
                 better=None if name == "bias" else "higher" if name == "r_squared" else "lower",
+                standard_error=noise.get(name),
+                measures_skill=name != "bias",
             )
             for name, label in LABELS.items()
             if name in measured
         },
         contributions=contributions,
-        findings=findings + _biased(subject, bias),
         exhibits=[_curve(subject, predicted)] if len(recorded) >= 2 * CASES_A_BIN else [],
         limits=limits,
+    )
+    return (
+        figures
+        + skill_at_amounts(measured.get("r_squared"), gains, len(recorded))
+        + _bias(subject, measured["bias"])
+        + _extreme_errors(subject, squares)
     )
 
 
@@ -80,45 +100,67 @@ def r_squared(squares: Floats, recorded: Floats, people: Indices | None) -> tupl
     return Estimate(value=1 - left, low=low, high=high), -left * parts
 
 
-def _judge_skill(fit: Estimate, gain: Estimate) -> tuple[list[Finding], list[str]]:
-    """A model that aims at the median may lose in R², so a gain in absolute error counts too."""
-    stated = f"its R² is {wording.estimate(fit)}, where always predicting the average gives 0"
-    doubt = f"The test cases are too few to be sure that the model beats a fixed guess: {stated}."
-    if fit.low is None or fit.high is None:
-        return [], [doubt]
-    if (gain.low or 0) > 0 and fit.low <= 0:
-        return [], []
-    if fit.high < 0:
-        message = f"The model does worse than a fixed guess on the test cases: {stated}."
-    elif fit.high < _NEGLIGIBLE or (fit.low <= 0 and fit.high < _USEFUL):
-        message = f"The model does little or no better than a fixed guess: {stated}."
-    else:
-        return [], [doubt] if fit.low <= 0 else []
-    action = (
-        "Do not use the model. Check that the weights, the preprocessing and the target's units "
-        "are the right ones; if they are, train it again."
+def allowing_for_an_extreme(fit: Estimate, squares: Floats, recorded: Floats) -> Estimate:
+    """A huge error that the test lacks adds to the amounts' spread only if it is a huge amount."""
+    deviations, error = np.square(recorded - recorded.mean()), stats.unseen_extreme(squares)
+    spread = min(error, stats.unseen_extreme(deviations))
+    least = 1 - (squares.sum() + error) / (deviations.sum() + spread)
+    return fit if fit.low is None else fit.model_copy(update={"low": min(fit.low, float(least))})
+
+
+def _bias(subject: Subject, bias: Estimate) -> Result:
+    limit, (low, high) = _BIAS_THAT_MATTERS * subject.regression.spread, stats.ends(bias)
+    is_biased = bias.low is not None and abs(bias.value) >= limit and max(low, -high) >= limit / 2
+    is_blind = not is_biased and (bias.low is None or high - low > 2 * limit)
+    examination = Examination(
+        sought="Predictions that lean one way",
+        covers=["biased"],
+        cases=len(subject.test),
+        extent="partial" if is_blind else "full",
+        note="The test cases cannot show whether the predictions lean one way." * is_blind,
     )
-    return [
-        Finding(code="performance.no_skill", severity="critical", message=message, action=action)
-    ], []
+    finding = Finding(
+        code="performance.biased",
+        severity="warning",
+        message=f"The model's predictions are too {'high' if bias.value > 0 else 'low'} on "
+        f"average, by {subject.amount(abs(bias.value))}.",
+        action="Unless it was built to aim high or low, find out why, and correct it before "
+        "anyone adds its predictions up.",
+        metrics=["mae", "rmse"],
+    )
+    return Result(examined=[examination], findings=[finding] * is_biased)
 
 
-def _biased(subject: Subject, bias: Estimate) -> list[Finding]:
-    limit = _BIAS_THAT_MATTERS * subject.regression.spread
-    if bias.low is None or bias.high is None or abs(bias.value) < limit:
-        return []
-    if max(bias.low, -bias.high) < limit / 2:
-        return []
-    return [
-        Finding(
-            code="performance.biased",
-            severity="warning",
-            message=f"The model's predictions are too {'high' if bias.value > 0 else 'low'} on "
-            f"average, by {subject.amount(abs(bias.value))}.",
-            action="Unless it was built to aim high or low, find out why, and correct it before "
-            "anyone adds its predictions up.",
-        )
-    ]
+def _extreme_errors(subject: Subject, squares: Floats) -> Result:
+    """The fewest cases that hold half of the squared error, if they decide R²."""
+    test, order = subject.test, np.argsort(-squares, stable=True)
+    if len(test) * _EXTREME_SHARE < 1 or not np.ptp(test.labels):
+        return Result()
+    examination = Examination(
+        sought="A few errors that outweigh all others", covers=["extreme_errors"], cases=len(test)
+    )
+    result, totals = Result(examined=[examination]), squares[order].cumsum()
+    most = int(len(test) * _EXTREME_SHARE)
+    if not totals[-1] or totals[most - 1] < totals[-1] / 2:
+        return result
+    count = int(np.searchsorted(totals, 0.9 * totals[most - 1])) + 1
+    rest = order[count:]
+    with_them = 1 - squares.mean() / test.labels.var()
+    without = 1 - squares[rest].mean() / (test.labels[rest].var() or test.labels.var())
+    if without - with_them < _FIT_THAT_MATTERS:
+        return result
+    finding = Finding(
+        code="performance.extreme_errors",
+        severity="warning",
+        message=f"{wording.percent(totals[count - 1] / totals[-1])} of the squared error comes "
+        f"from {count:,} of the {len(test):,} test cases. They take R² from "
+        f"{wording.number(without, 2)} to {wording.number(with_them, 2)}.",
+        action="Look for codes such as 999 that stand for a missing value, and list them in "
+        "[data] missing. If the values are real, the model cannot be trusted with such cases.",
+        cases=[test.case(row) for row in np.sort(order[: min(count, _CASES_NAMED)])],
+        metrics=["rmse"],
+    )
+    return result + Result(findings=[finding])
 
 
 def _curve(subject: Subject, predicted: Floats) -> Curve:

@@ -6,7 +6,18 @@ import numpy as np
 from scipy import special
 
 from auditkit import stats, wording
-from auditkit.plugin import Curve, Estimate, Finding, Floats, Indices, Series
+from auditkit.plugin import (
+    Curve,
+    Estimate,
+    Examination,
+    Finding,
+    Floats,
+    Indices,
+    Metric,
+    Result,
+    Series,
+    Subject,
+)
 
 MOST_BINS = 10
 CASES_A_BIN = 30
@@ -15,6 +26,8 @@ _SUREST = 1e-6
 _LEVEL = 0.01
 _LEAST_SURE_ERROR = 0.02
 _LEAST_GAIN, _LEAST_GAIN_SHARE = 0.02, 0.1
+_RARE_BELOW = 1 / 6
+_LEAST_EVENTS_QUOTED = 10
 
 
 def bins(stated: Floats) -> list[Indices]:
@@ -36,6 +49,20 @@ class Forecasts:
     stated: Floats
     happened: stats.Flags
     people: Indices | None
+    event: str = ""
+    """Such as "“default”"."""
+
+    @property
+    def scale(self) -> float:
+        """What floors are multiplied by: 2 points are nothing at even odds, and much at 3%."""
+        rate = (self.stated.mean() + self.happened.mean()) / 2
+        return float(min(min(rate, 1 - rate) / _RARE_BELOW, 1))
+
+    @property
+    def noise(self) -> float:
+        """The standard error of the share of events, were the probabilities right."""
+        size = stats.effective_people(len(self.stated), self.people)
+        return float(np.sqrt((self.stated * (1 - self.stated)).mean() / size))
 
     def bins(self) -> list[Indices]:
         return bins(self.stated)
@@ -76,7 +103,7 @@ class Forecasts:
         high = min(max(reach or 0, value + 1.96 * np.sqrt(spread)), 1)
         return Estimate(value=value, low=max(value - noise, 0), high=high)
 
-    def curve(self, event: str) -> Curve:
+    def curve(self) -> Curve:
         bins = self.bins()
         shares = [stats.share(self.happened[rows], self.people_of(rows)) for rows in bins]
         series = Series(
@@ -91,7 +118,7 @@ class Forecasts:
             title="Stated probabilities against what happened",
             caption="Each point is a band of test cases with similar probabilities, with its 95% "
             "interval. Below the diagonal, the model states too high a probability.",
-            x_axis=f"Stated probability {event}",
+            x_axis=f"Stated probability of {self.event}",
             y_axis="Share of cases where it was so",
             series=[series],
             diagonal="Perfect calibration",
@@ -108,11 +135,9 @@ class Recalibration:
     """The log loss that the correction saves."""
     p_value: float
 
-    @property
-    def is_costly(self) -> bool:
-        return self.p_value < _LEVEL and self.gain >= max(
-            _LEAST_GAIN, _LEAST_GAIN_SHARE * self.loss
-        )
+    def is_costly(self, scale: float) -> bool:
+        least = max(_LEAST_GAIN * scale, _LEAST_GAIN_SHARE * self.loss)
+        return self.p_value < _LEVEL and self.gain >= least
 
 
 def recalibrate(forecasts: Forecasts) -> Recalibration:
@@ -141,25 +166,71 @@ def recalibrate(forecasts: Forecasts) -> Recalibration:
     return Recalibration(float(line[1]), before, gain, p_value)
 
 
-def miscalibration(forecasts: Forecasts, error: Estimate, tolerance: float) -> list[Finding]:
+def calibration(subject: Subject, probabilities: Floats, tolerance: float) -> Result:
+    main, *others = _forecasts(subject, probabilities)
+    error, cases = main.error(), len(main.stated)
+    fault = miscalibration(main, error, tolerance)
+    fault = fault or next((miscalibration(each, each.error(), tolerance) for each in others), None)
+    is_blind = not fault and any(2 * f.noise > tolerance * f.scale for f in (main, *others))
+    examination = Examination(
+        sought="Probabilities that do not come true",
+        covers=["miscalibrated"],
+        cases=cases,
+        extent="partial" if is_blind else "full",
+        note="The test cases are too few to show whether the probabilities hold." * is_blind,
+    )
+    label, bands = "Calibration error (0 is perfect)", wording.count(len(main.bins()), "band")
+    metric = Metric(**error.model_dump(), label=label, sample_size=cases, better="lower")
+    return Result(
+        metrics={"calibration_error": metric},
+        findings=[fault] if fault else [],
+        examined=[examination],
+        exhibits=[main.curve()] if cases >= 2 * CASES_A_BIN else [],
+        procedure={"Calibration": f"The probability of {main.event}, in {bands}."},
+    )
+
+
+def _forecasts(subject: Subject, probabilities: Floats) -> list[Forecasts]:
+    """With more than two classes, the likeliest one's probability hides a rare class's own."""
+    test, positive, stated = subject.test, subject.task.positive, probabilities.clip(0, 1)
+
+    def of_class(at: int) -> Forecasts:
+        name = f"“{subject.class_name(at)}”"
+        return Forecasts(stated[:, at], test.labels == at, test.people, name)
+
+    if len(subject.classes) == 2 and positive is not None:
+        return [of_class(positive)]
+    is_right = probabilities.argmax(axis=1) == test.labels
+    likeliest = Forecasts(stated.max(axis=1), is_right, test.people, "the likeliest class")
+    return [likeliest, *([] if positive is None else [of_class(positive)])]
+
+
+def miscalibration(forecasts: Forecasts, error: Estimate, tolerance: float) -> Finding | None:
     """An accurate model has a small average error however overconfident it is: hence two tests."""
-    fit = recalibrate(forecasts)
-    far_off = error.value >= tolerance and (error.low or 0) >= min(_LEAST_SURE_ERROR, tolerance / 2)
-    costly = fit.is_costly and recalibrate(forecasts.with_a_missed_error()).is_costly
+    fit, scale = recalibrate(forecasts), forecasts.scale
+    sure = scale * min(_LEAST_SURE_ERROR, tolerance / 2)
+    far_off = error.value >= scale * tolerance and (error.low or 0) > sure
+    costly = fit.is_costly(scale) and recalibrate(forecasts.with_a_missed_error()).is_costly(scale)
     if not (far_off or costly):
-        return []
+        return None
     fault = "do not match what happened"
     if costly and 0 < fit.slope < 2 / 3:
         fault = "are too confident"
     elif costly and fit.slope > 3 / 2:
         fault = "are too cautious"
-    return [
-        Finding(
-            code="performance.miscalibrated",
-            severity="warning",
-            message=f"The model's probabilities {fault}: on average they are off by "
-            f"{wording.number(100 * error.value, 2)} percentage points.",
-            action="Recalibrate the model on held-out data before anyone reads its probabilities "
-            "as risks, then check the decision threshold again.",
-        )
-    ]
+    return Finding(
+        code="performance.miscalibrated",
+        severity="warning",
+        message=f"The model's probabilities {fault}: on average, those of {forecasts.event} are "
+        f"off by {wording.number(100 * error.value, 2)} percentage points.{_in_total(forecasts)}",
+        action="Recalibrate the model on held-out data before anyone reads its probabilities "
+        "as risks, then check the decision threshold again.",
+        metrics=["calibration_error", "log_loss"],
+    )
+
+
+def _in_total(forecasts: Forecasts) -> str:
+    """For a rare event, counts say more than percentage points."""
+    expected, seen = round(forecasts.stated.sum()), int(forecasts.happened.sum())
+    is_rare = _LEAST_EVENTS_QUOTED <= seen < _RARE_BELOW * len(forecasts.stated)
+    return f" They add up to {expected:,} such cases, and there were {seen:,}." * is_rare

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditkit import stats, wording
-from auditkit.plugin import Estimate, Finding, Floats, Indices, Subject, Table
+from auditkit.plugin import Estimate, Examination, Finding, Floats, Indices, Result, Subject, Table
 
 LEAST_CASES_SHOWN = 10
 _MOST_CLASSES_IN_A_GRID = 10
@@ -47,28 +47,36 @@ class Decisions:
         rates = {"accuracy": (self.made == self.labels, np.ones(len(self.made), bool))}
         if (positive := self.subject.task.positive) is not None:
             is_so, said_so = self.labels == positive, self.made == positive
-            rates |= {"sensitivity": (said_so, is_so), "specificity": (~said_so, ~is_so)}
+            rates |= {
+                "sensitivity": (said_so, is_so),
+                "specificity": (~said_so, ~is_so),
+                "positive_predictive_value": (is_so, said_so),
+                "negative_predictive_value": (~is_so, ~said_so),
+            }
         return {
             name: rows * (hits - hits[rows].mean()) / rows.mean()
             for name, (hits, rows) in rates.items()
             if rows.any()
         }
 
-    def one_decision(self) -> list[Finding]:
-        if len(np.unique(self.made)) > 1:
-            return []
-        if (self.labels != self.made[0]).sum() < LEAST_CASES_SHOWN:
-            return []
-        return [
-            Finding(
-                code="performance.one_decision",
-                severity="warning",
-                message=f"The model decides “{self.subject.class_name(self.made[0])}” for all "
-                f"{len(self.made):,} test cases, so its decisions tell no cases apart.",
-                action="Set [model] threshold to the one used in service, or choose one from the "
-                "cost of each kind of error.",
-            )
-        ]
+    def one_decision(self) -> Result:
+        examination = Examination(
+            sought="One decision for all cases", covers=["one_decision"], cases=len(self.made)
+        )
+        others = (self.labels != self.made[0]).sum()
+        if len(np.unique(self.made)) > 1 or others < LEAST_CASES_SHOWN:
+            return Result(examined=[examination])
+        rates = self.contributions()
+        finding = Finding(
+            code="performance.one_decision",
+            severity="warning",
+            message=f"The model decides “{self.subject.class_name(self.made[0])}” for all "
+            f"{len(self.made):,} test cases, so its decisions tell no cases apart.",
+            action="Set [model] threshold to the one used in service, or choose one from the "
+            "cost of each kind of error.",
+            metrics=[name for name in ("accuracy", "sensitivity", "specificity") if name in rates],
+        )
+        return Result(examined=[examination], findings=[finding])
 
     def confusion(self) -> Table:
         """A grid for a few classes; the commonest mix-ups for many."""

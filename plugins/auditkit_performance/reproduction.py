@@ -1,26 +1,22 @@
 """Whether the audited model is the one in service."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from auditkit import stats, wording
-from auditkit.plugin import Estimate, Finding, Floats, Subject
+from auditkit.plugin import Examination, Finding, Floats, Metric, Result, Subject
 
 _MOST_STRAYS = 0.001
 _CASES_NAMED = 20
 
 
-@dataclass(frozen=True)
-class Reproduction:
-    share: Estimate
-    sentence: str
-    findings: list[Finding]
-
-
-def reproduce(subject: Subject, predictions: Floats, tolerance: float) -> Reproduction:
+def reproduction(subject: Subject, predictions: Floats, tolerance: float) -> Result:
     deployed, people = subject.test.deployed, subject.test.people
-    assert deployed is not None
+    if deployed is None:
+        limit = (
+            "The model was not compared with the system in service. [data] predictions can name a "
+            "column of that system's own predictions."
+        )
+        return Result(limits=[limit])
     ours = predictions[deployed.rows]
     excess: Floats
     if deployed.amounts is not None:
@@ -37,9 +33,19 @@ def reproduce(subject: Subject, predictions: Floats, tolerance: float) -> Reprod
     differing = int((excess > 0).sum())
     share = stats.share(excess <= 0, None if people is None else people[deployed.rows])
     compared = wording.count(len(ours), "test case")
+    label = "Share of the deployed system's predictions reproduced"
+    examination = Examination(
+        sought="A difference from the system in service",
+        covers=["not_reproduced", "stray_predictions"],
+        cases=len(ours),
+    )
+    result = Result(
+        metrics={"reproduced": Metric(**share.model_dump(), label=label, sample_size=len(ours))},
+        examined=[examination],
+    )
     if not differing:
         sentence = f"It reproduces the deployed system's {what} on the {compared} compared."
-        return Reproduction(share, sentence, [])
+        return result + Result(answer=sentence)
     sentence = (
         f"The audited model differs from the deployed system's {what} on {differing:,} of "
         f"{compared}."
@@ -57,7 +63,7 @@ def reproduce(subject: Subject, predictions: Floats, tolerance: float) -> Reprod
         "service. Until they agree, this dossier may describe another model.",
         cases=[subject.test.case(row) for row in np.sort(deployed.rows[worst])],
     )
-    return Reproduction(share, sentence, [finding])
+    return result + Result(answer=sentence, findings=[finding])
 
 
 def _leeway(probabilities: Floats, tolerance: float) -> Floats:

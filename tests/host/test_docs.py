@@ -81,6 +81,13 @@ def run_commands(page):
     assert lines
     for line in lines:
         assert cli(*shlex.split(line, comments=True)[1:]).code == 0, line
+        if line.startswith("auditkit init"):
+            confirm_the_rules(Path("audit.toml"))
+
+
+def confirm_the_rules(path):
+    assert auditkit.evaluate(path).verdict == "inconclusive"
+    path.write_text(path.read_text().replace("\nproposed = true", ""))
 
 
 def test_the_readme_quick_start(project, monkeypatch):

@@ -62,12 +62,16 @@ def test_the_same_model_passes_and_a_worse_one_fails(project, signed, keys, tmp_
     assert "worse     performance.log_loss" in cli("diff", signed, project.parent / "out").out
 
 
-def test_other_test_cases_are_compared_unpaired(project, signed, keys):
-    path = project.parent / "test.csv"
-    pd.read_csv(path).sample(frac=1, random_state=0).to_csv(path, index=False)
-    ran = against(project, signed, keys)
-    assert (ran.code, "by intervals only" in ran.out) == (0, True)
-    assert not auditkit.read_dossier(project.parent / "out").judgement.comparison.paired
+@pytest.mark.parametrize(("share", "how"), [(1, "case by case"), (0.9, "by intervals only")])
+def test_only_the_same_cases_are_paired_in_any_order_or_format(project, signed, keys, share, how):
+    cases = pd.read_csv(project.parent / "test.csv")
+    cases.sample(frac=share, random_state=0).to_parquet(
+        project.parent / "test.parquet", index=False
+    )
+    ran = against(write_audit_file(project.parent, data={"test": "test.parquet"}), signed, keys)
+    assert (ran.code, how in ran.out) == (0, True)
+    blunt(project, 0.8)
+    assert against(project, signed, keys).code == (share == 1)
 
 
 def test_an_altered_untrusted_rejected_or_unapproved_baseline_is_refused(project, signed, keys):
@@ -128,18 +132,27 @@ def test_a_stale_report_is_not_left_behind(project, tmp_path):
 
 def changes(project, before, after):
     def options(fields):
-        return {"plugins": [plugin_of(make_method("m", lambda _: Result(answer="", **fields)))]}
+        return {
+            "plugins": [
+                plugin_of(make_method("m", lambda _: Result(answer="", **fields), findings=["x"]))
+            ]
+        }
 
-    write_audit_file(project.parent, run={"only": ["m"]})
+    write_audit_file(project.parent, run={"only": ["performance", "m"]})
     baseline = Baseline(auditkit.check(project, project.parent / "old", **options(before)), True)
     judgement = auditkit.evaluate(project, baseline=baseline, **options(after)).judgement
     return judgement.verdict, [(c.kind, c.effect) for c in judgement.comparison.changes]
 
 
-def warned(*about):
-    return {
-        "findings": [Finding(code="m.x", severity="warning", message="", action="", about=about)]
-    }
+def warned(*about, **fields):
+    fault = Finding(code="m.x", severity="warning", message="", action="", about=about, **fields)
+    return {"findings": [fault]}
+
+
+def sized(value, is_raised=True):
+    """A fault whose size is measured."""
+    metrics = {"size": Metric(value=value, standard_error=0.01)}
+    return {"metrics": metrics} | (warned(metrics=["size"]) if is_raised else {})
 
 
 def measured(value):
@@ -155,9 +168,16 @@ def measured(value):
         (warned("age"), warned("age"), ("pass", [])),
         (warned("age"), warned("age", "sex"), ("fail", [("finding", "worse")])),
         (warned("age"), {}, ("pass", [("finding", "better")])),
-        # Two independent errors of 0.05 add up to 0.0707.
-        (measured(0.8), measured(0.73), ("pass", [])),
-        (measured(0.8), measured(0.729), ("fail", [("metric", "worse")])),
+        (sized(0.09, False), sized(0.11), ("pass", [("finding", "changed")])),
+        (sized(0.11), sized(0.09, False), ("pass", [("finding", "changed")])),
+        (sized(0.05, False), sized(0.11), ("fail", [("finding", "worse")])),
+        (sized(0.11), sized(0.13), ("pass", [])),
+        (sized(0.11), sized(0.2), ("fail", [("metric", "worse")])),
+        (sized(0.01, False), sized(0.09, False), ("pass", [])),
+        ({}, sized(0.11), ("inconclusive", [("finding", "undecided")])),
+        # Two errors of 0.05 add up to 0.0707, and to 0.0809 with half of the false-alarm rate.
+        (measured(0.8), measured(0.72), ("pass", [])),
+        (measured(0.8), measured(0.719), ("fail", [("metric", "worse")])),
         (measured(0.8), measured(0.9), ("pass", [("metric", "better")])),
         (measured(0.8), {}, ("inconclusive", [("metric", "undecided")])),
         ({}, {"reliance": {"sex": Estimate(value=0.05)}}, ("pass", [])),
@@ -181,7 +201,7 @@ def test_pairing_sees_a_shift_that_the_intervals_hide_exactly_when_a_t_test_does
         new = old - shift + rng.normal(scale=0.1, size=120)
         before, after = (measured(v.mean()) | {"contributions": {"x": v}} for v in (old, new))
         verdict, _ = changes(project, before, after)
-        assert (verdict == "fail") == (ttest_rel(old, new).statistic > 1.96)
+        assert (verdict == "fail") == (ttest_rel(old, new).statistic > 2.2414)
         outcomes.add(verdict)
     assert outcomes == {"pass", "fail"}
 
@@ -199,7 +219,7 @@ def test_a_rule_on_a_finding_that_was_not_looked_for_is_not_met(project, code):
 
 def test_testing_on_the_training_data_cannot_pass(project):
     write_audit_file(project.parent, data={"test": "train.csv"}, run={"only": ["data"]})
-    assert auditkit.evaluate(project).judgement.doubts == ["The test data is the training data."]
+    assert "The test data is the training data." in auditkit.evaluate(project).judgement.doubts
 
 
 def test_a_baseline_with_another_positive_class_blocks_a_pass(project, signed, keys):
@@ -230,7 +250,7 @@ def test_a_dropped_rule_and_another_systems_baseline_are_told(project, tmp_path)
 
 
 def test_a_shift_in_reliance_between_columns_is_seen(project, tmp_path):
-    write_audit_file(project.parent, run={"only": ["shap"]})
+    write_audit_file(project.parent, run={"only": ["shap"]}, rules=[])
     baseline = Baseline(auditkit.check(project, tmp_path / "old"), True)
     blunt(project, np.array([0.01, 1, 10, 1, 1, 1]))
     judgement = auditkit.evaluate(project, baseline=baseline).judgement

@@ -3,32 +3,13 @@ from datetime import date
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from records import SKILL, examined, finding, record, verdict, waiver
 
 from auditkit import wording
-from auditkit.config import Rule, Waiver
-from auditkit.evidence.records import Evidence, Finding, Metric
-from auditkit.policy.verdict import judge
+from auditkit.config import Rule
+from auditkit.evidence.records import Metric, Retest
 
-TODAY = date(2027, 3, 1)
 AUC = {"auc": Metric(value=0.8, low=0.7, high=0.9, sample_size=100)}
-
-
-def record(method="m", status="ok", family=None, **fields):
-    stamp = {"title": "T", "question": "Q", "version": "1", "model_digest": None, "seed": 0}
-    stamp |= {"data_digests": {}, "settings": {}, "answer": "A"}
-    return {method: Evidence(method=method, status=status, family=family, **stamp, **fields)}
-
-
-def finding(severity, about=()):
-    return Finding(code="m.bad", severity=severity, message="Bad.", action="Fix.", about=about)
-
-
-def waiver(expires=TODAY, **covers):
-    return Waiver(reason="Known.", owner="Model Risk Team", expires=expires, **covers)
-
-
-def verdict(evidence, rules=(), **options):
-    return judge(evidence, rules, **{"min_methods": 0, "today": TODAY} | options)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +55,7 @@ def test_a_near_miss_is_printed_with_enough_figures_to_show_it():
 
 def test_rules_that_hold_and_rules_that_break_are_both_listed():
     rules = [Rule(metric="m.auc", min=0.5), Rule(metric="m.auc", min=0.95)]
-    assert [r.outcome for r in verdict(record(metrics=AUC), rules).rules] == ["met", "broken"]
+    assert [r.outcome for r in verdict(record(metrics=AUC), rules).rules[:2]] == ["met", "broken"]
 
 
 @pytest.mark.parametrize("rule", [Rule(metric="m.auc", min=0.5), Rule(finding="m.bad")])
@@ -87,10 +68,12 @@ def test_a_missing_metric_blocks_a_pass():
     assert verdict(record(), [Rule(metric="m.auc", min=0.5)]).verdict == "inconclusive"
 
 
-def test_only_reliable_critical_findings_fail():
+def test_a_critical_finding_fails_if_reliable_and_is_a_doubt_if_not():
     assert verdict(record(findings=[finding("critical")])).verdict == "fail"
     assert verdict(record(findings=[finding("warning")])).verdict == "pass"
-    assert verdict(record(status="unreliable", findings=[finding("critical")])).verdict == "pass"
+    unreliable = record(status="unreliable", findings=[finding("critical")])
+    assert verdict(unreliable).verdict == "inconclusive"
+    assert verdict(unreliable, waivers=[waiver(finding="m.bad")]).verdict == "pass"
     assert verdict(record(findings=[finding("warning")]), [Rule(finding="m.bad")]).verdict == "fail"
 
 
@@ -101,7 +84,10 @@ def test_only_reliable_critical_findings_fail():
         (record(status="not_applicable"), ["m"]),
         (record(status="unreliable"), ["m"]),
         ({}, ["m"]),
-        (record(untested=["sex"]), []),
+        (record(doubts=["The forbidden column was not tested."]), []),
+        (record("performance", "unreliable"), []),
+        (record("data", "unreliable"), []),
+        (record("data", "not_applicable"), []),
     ],
 )
 def test_gaps_in_the_evidence_block_a_pass(evidence, required):
@@ -110,10 +96,74 @@ def test_gaps_in_the_evidence_block_a_pass(evidence, required):
 
 def test_families_are_counted_once_and_only_when_reliable():
     two = record("a", family="x") | record("b", family="x") | record("c", family="y")
-    assert judge(two | record("d", "unreliable", "z")).verdict == "inconclusive"
-    passed = judge(two | record("d", family="z"))
-    assert passed.verdict == "pass"
-    assert passed.summary.startswith("No rules set")
+    assert verdict(two | record("d", "unreliable", "z"), min_methods=3).verdict == "inconclusive"
+    assert verdict(two | record("d", family="z"), min_methods=3).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ([], "inconclusive"),
+        ([Rule(metric="m.auc", min=0.5)], "inconclusive"),
+        ([Rule(finding="m.bad")], "inconclusive"),
+        ([Rule(metric="skill.auc", max=0.99)], "inconclusive"),
+        ([Rule(metric="skill.auc", min=0.5, proposed=True)], "inconclusive"),
+        ([Rule(metric="skill.auc", min=0.99, proposed=True)], "inconclusive"),
+        ([Rule(metric="skill.auc", min=0.5)], "pass"),
+    ],
+)
+def test_someone_must_have_said_what_good_enough_is(rules, expected):
+    evidence = SKILL | record(metrics=AUC, examined=[examined("bad")])
+    assert verdict(evidence, rules, with_skill=False).verdict == expected
+
+
+@pytest.mark.parametrize(
+    ("extents", "finding_rule", "easy_rule", "hard_rule"),
+    [
+        ([], "undecided", "met", "broken"),
+        (["full"], "met", "met", "broken"),
+        (["full", "partial"], "undecided", "undecided", "broken"),
+        (["none", "full"], "undecided", "undecided", "undecided"),
+    ],
+)
+def test_rules_read_what_was_examined(extents, finding_rule, easy_rule, hard_rule):
+    looks = [examined("bad", "auc", extent=extent, note="Isles left out.") for extent in extents]
+    rules = [Rule(finding="m.bad"), Rule(metric="m.auc", min=0.5), Rule(metric="m.auc", min=0.95)]
+    outcomes = verdict(record(metrics=AUC, examined=looks), rules).rules[:3]
+    assert [rule.outcome for rule in outcomes] == [finding_rule, easy_rule, hard_rule]
+    assert [rule.explanation.endswith("Isles left out.") for rule in outcomes[:2]] == [
+        bool(extents)
+    ] * 2
+
+
+def test_a_waived_finding_does_not_cover_what_was_not_examined():
+    evidence = record(findings=[finding("warning")], examined=[examined("bad", extent="partial")])
+    judged = verdict(evidence, [Rule(finding="m.bad")], waivers=[waiver(finding="m.bad")])
+    assert judged.verdict == "inconclusive"
+
+
+def test_a_pass_says_how_many_warnings_nobody_has_answered():
+    evidence = record(findings=[finding("warning", ["age"]), finding("warning", ["sex"])])
+    judged = verdict(evidence, waivers=[waiver(finding="m.bad", about=["age"])])
+    assert (judged.verdict, judged.headline) == ("pass", "pass with warnings")
+    assert judged.summary.endswith("nobody has answered 1 warning and 1 fault is waived.")
+    assert verdict(evidence, waivers=[waiver(finding="m.bad")]).headline == "pass"
+
+
+@pytest.mark.parametrize(
+    ("honest", "left_out", "expected", "figure"),
+    [(0.8, 50, "met", True), (0.4, 50, "undecided", True), (0.4, 3, "undecided", False)],
+)
+def test_a_rule_must_hold_without_the_cases_that_spoil_the_test(honest, left_out, expected, figure):
+    again = record("skill", metrics={"auc": Metric(value=honest)})
+    spoiled = record(findings=[finding("warning", spoils_test=True)])
+    options = {"retest": lambda *_: Retest(left_out=left_out, kept=100, evidence=again)}
+    (rule,) = verdict(spoiled, **options).rules
+    assert (rule.outcome, f"{honest}00" in rule.explanation.partition("spoil")[2]) == (
+        expected,
+        figure,
+    )
+    assert verdict(spoiled, waivers=[waiver(finding="m.bad")], **options).verdict == "pass"
 
 
 def test_a_waiver_holds_through_its_last_day():

@@ -30,7 +30,8 @@ def audit_of(probabilities, labels, extra=None, **sections):
         probabilities = np.column_stack([1 - probabilities, probabilities])
     inputs = pd.DataFrame(probabilities).add_prefix("p")
     test = inputs.assign(y=np.asarray(labels, int), **extra or {})
-    sections = {"policy": {"min_methods": 0}} | sections
+    rules = [{"metric": "performance.accuracy", "min": 0.1}]
+    sections = {"policy": {"min_methods": 0}, "rules": rules} | sections
     return audit_with("performance", Stated().fit(inputs), None, test, **sections)
 
 
@@ -66,7 +67,7 @@ def test_contributions_carry_each_metrics_sampling_error():
     rng = np.random.default_rng(3)
     risk = rng.random(2000)
     audit = audit_of(risk, rng.random(2000) < risk)
-    for name in ("accuracy", "auc", "log_loss", "sensitivity", "specificity"):
+    for name in set(audit.evidence["performance"].metrics) - {"calibration_error"}:
         stored = audit.gathered.files[contributions_file("performance", name)]
         metric, error = (
             audit.evidence["performance"].metrics[name],
@@ -155,3 +156,56 @@ def test_the_check_fails_where_a_prediction_is_not_the_cases_own(kind):
     record = audit_with("performance", kind().fit(inputs), None, test).evidence["performance"]
     assert [check.passed for check in record.checks] == [kind is Stated]
     assert record.status == ("ok" if kind is Stated else "unreliable")
+
+
+@pytest.mark.parametrize(("factor", "is_raised"), [(1, False), (1 / 3, True), (1.8, True)])
+@pytest.mark.parametrize("rate", [0.01, 0.03])
+def test_calibration_is_judged_against_how_rare_the_event_is(rate, factor, is_raised):
+    rng = np.random.default_rng(4)
+    risk = special.expit(rng.normal(special.logit(rate) - 0.4, 1, 40_000))
+    happened = rng.random(len(risk)) < risk
+    audit = audit_of((factor * risk).clip(max=1), happened)
+    assert ("performance.miscalibrated" in codes(audit)) == is_raised
+    if is_raised:
+        assert (
+            f"there were {happened.sum():,}." in audit.evidence["performance"].findings[-1].message
+        )
+
+
+def three_classes(cases, seed):
+    """The first class is rare, and much harder to tell than the other two."""
+    rng = np.random.default_rng(seed)
+    apart, faint = rng.normal(size=(2, cases))
+    truth = special.softmax(np.column_stack([0.7 * faint - 1.5, 3 * apart, -3 * apart]), axis=1)
+    return truth, (rng.random(cases)[:, None] > truth.cumsum(axis=1)).sum(axis=1)
+
+
+def test_among_three_classes_the_auc_is_the_positive_ones():
+    truth, labels = three_classes(2000, 5)
+    found = audit_of(truth, labels, model_spec={"positive": 0}).evidence["performance"].metrics
+    assert found["auc"].value == pytest.approx(metrics.roc_auc_score(labels == 0, truth[:, 0]))
+    mean = metrics.roc_auc_score(labels, truth, multi_class="ovr")
+    assert found["macro_auc"].value == pytest.approx(mean)
+    assert "of “0” against the rest" in found["auc"].label
+    unmarked = audit_of(truth, labels).evidence["performance"].metrics["auc"]
+    assert (unmarked.value, "averaged" in unmarked.label) == (pytest.approx(mean), True)
+
+
+def test_a_rare_positive_class_among_three_is_calibrated_by_itself():
+    truth, labels = three_classes(20_000, 6)
+    assert not codes(audit_of(truth, labels, model_spec={"positive": 0}))
+    stated = truth * [0.3, 1, 1]
+    stated /= stated.sum(axis=1, keepdims=True)
+    assert "performance.miscalibrated" in codes(
+        audit_of(stated, labels, model_spec={"positive": 0})
+    )
+
+
+@pytest.mark.parametrize(("cases", "outcome"), [(60, "undecided"), (3000, "met")])
+def test_a_rule_on_calibration_needs_enough_cases_to_have_seen_a_fault(cases, outcome):
+    rng = np.random.default_rng(7)
+    risk = rng.random(cases)
+    rules = [{"finding": "performance.miscalibrated"}]
+    assert (
+        audit_of(risk, rng.random(cases) < risk, rules=rules).judgement.rules[0].outcome == outcome
+    )

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from auditkit import stats
 from auditkit.plugin import Task
 from auditkit_performance.calibration import Forecasts, miscalibration, recalibrate
-from auditkit_performance.method import log_loss
-from auditkit_performance.skill import judge_skill
+from auditkit_performance.classes import log_loss
+from auditkit_performance.skill import skill_at_classes
 
 RUNS = 200
 
@@ -86,15 +86,20 @@ def test_log_loss_and_calibration_error_cover(people, spread, repeats):
 def test_guessing_is_almost_never_let_through(people, repeats, classes):
     rng, who = np.random.default_rng(0), np.repeat(np.arange(people), repeats)
     draws = [rng.dirichlet(np.ones(classes), people)[who] for _ in range(500)]
-    outcomes = [judge_skill(stats.auc(scores, who % classes, who)) for scores in draws]
-    assert sum(outcome == ([], []) for outcome in outcomes) <= 2
+    outcomes = [
+        skill_at_classes(stats.auc(scores, who % classes, who), len(who)) for scores in draws
+    ]
+    assert sum(not o.findings and o.examined[0].extent == "full" for o in outcomes) <= 2
 
 
 @pytest.mark.parametrize("people", [12, 40, 150])
 def test_a_useful_model_is_not_condemned_on_few_cases(people):
     rng, labels = np.random.default_rng(0), np.arange(people) % 4 == 0
     draws = [rng.normal(size=people) + 0.95 * labels for _ in range(500)]  # an AUC of 0.75
-    assert np.mean([bool(judge_skill(stats.auc(s, labels))[0]) for s in draws]) <= 0.01
+    assert (
+        np.mean([bool(skill_at_classes(stats.auc(s, labels), people).findings) for s in draws])
+        <= 0.01
+    )
 
 
 def test_a_model_is_not_too_cautious_for_want_of_one_confident_error():
@@ -103,6 +108,6 @@ def test_a_model_is_not_too_cautious_for_want_of_one_confident_error():
         stated = np.resize([0.01, 0.99, 0.01, 0.99, 0.1], cases)
         return Forecasts(stated, stated > 0.5, None)
 
-    assert recalibrate(run(250)).is_costly
+    assert recalibrate(run(250)).is_costly(scale=1)
     assert not flagged(run(250))
     assert flagged(run(5000))

@@ -8,7 +8,7 @@ from sklearn import metrics
 from sklearn.linear_model import Ridge
 
 from auditkit import stats
-from auditkit_performance.amounts import r_squared
+from auditkit_performance.amounts import allowing_for_an_extreme, r_squared
 from subjects import audit_with
 
 
@@ -55,6 +55,34 @@ def test_intervals_cover_the_truth_when_people_repeat():
 )
 def test_planted_faults_in_performance(model, expected):
     assert codes(run("performance", model, made_up(500, seed=1))) == expected
+
+
+@pytest.mark.parametrize(
+    ("draw", "variance"),
+    [
+        (lambda rng: rng.standard_t(3, 300), 3),
+        (lambda rng: rng.lognormal(size=300) - np.exp(0.5), (np.e - 1) * np.e),
+    ],
+)
+def test_intervals_hold_under_heavy_tails(draw, variance):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        errors = draw(rng)
+        squares, recorded = errors**2, errors + rng.normal(0, variance**0.5, 300)
+        mse = stats.mean_size(squares, worst=stats.unseen_extreme(squares))
+        fit = allowing_for_an_extreme(r_squared(squares, recorded, None)[0], squares, recorded)
+        covered.append([mse.low <= variance <= mse.high, fit.low <= 0.5])
+    assert np.mean(covered, axis=0).min() >= 0.94
+
+
+@pytest.mark.parametrize("column", ["a", "y"])
+def test_two_sentinels_that_ruin_the_fit_are_named(column):
+    test = made_up(3000, seed=2)
+    test.loc[[5, 9], column] = 999
+    evidence = run("performance", true_function, test)
+    [finding] = [f for f in evidence.findings if f.code == "performance.extreme_errors"]
+    assert (finding.severity, finding.cases) == ("warning", ["test:5", "test:9"])
+    assert "R² is" in evidence.answer
 
 
 def test_a_test_that_cannot_show_skill_leaves_a_doubt():

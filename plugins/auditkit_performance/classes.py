@@ -1,0 +1,141 @@
+"""How well a classifier decides, and ranks, the test cases."""
+
+from typing import Literal
+
+import numpy as np
+
+from auditkit import stats, wording
+from auditkit.plugin import Estimate, Floats, Indices, Metric, Result, Subject, Task
+from auditkit_performance.calibration import calibration
+from auditkit_performance.decisions import Decisions
+from auditkit_performance.skill import skill_at_classes
+
+LABELS = {
+    "accuracy": "Accuracy",
+    "auc": "AUC",
+    "macro_auc": "AUC",
+    "log_loss": "Log loss",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "positive_predictive_value": "Positive predictive value",
+    "negative_predictive_value": "Negative predictive value",
+}
+
+
+def assess(subject: Subject, probabilities: Floats, calibration_tolerance: float) -> Result:
+    test, task = subject.test, subject.task
+    decisions = Decisions(subject, task.decide(probabilities))
+    accuracy = stats.share(decisions.made == test.labels, test.people)
+    areas = _areas(subject, probabilities)
+    measured: dict[str, Estimate | str] = {"accuracy": accuracy}
+    measured |= {n: auc if isinstance(auc, str) else auc.estimate() for n, auc in areas.items()}
+    measured["log_loss"] = log_loss(task, probabilities, test.labels, test.people)
+    if task.positive is not None:
+        measured |= decisions.rates(task.positive)
+    known = {name: auc for name, auc in areas.items() if isinstance(auc, stats.Auc)}
+    commonest, (low, high) = np.bincount(test.labels).max() / len(test), stats.ends(accuracy)
+    figures = Result(
+        answer=f"The model decides {wording.percent(accuracy.value)} of "
+        f"{wording.count(len(test), 'test case')} correctly (95% interval {wording.percent(low)} "
+        f"to {wording.percent(high)}). Always choosing the commonest class would get "
+        f"{wording.percent(commonest)} right.",
+        metrics={
+            name: _metric(subject, name, value)
+            for name, value in measured.items()
+            if isinstance(value, Estimate)
+        },
+        contributions=decisions.contributions()
+        | {"log_loss": task.loss(probabilities, test.labels)}
+        | {name: auc.contributions * len(test) for name, auc in known.items()},
+        limits=[
+            *(
+                f"{LABELS[name]} cannot be measured, because {why}."
+                for name, why in measured.items()
+                if isinstance(why, str) and name != "macro_auc"
+            ),
+            *_limits(subject),
+        ],
+        procedure=_procedure(subject),
+    )
+    tables = [decisions.confusion(), *(decisions.by_class() if len(task.classes) > 2 else [])]
+    return (
+        figures
+        + skill_at_classes(next(iter(known.values()), None), len(test))
+        + decisions.one_decision()
+        + calibration(subject, probabilities, calibration_tolerance)
+        + Result(exhibits=tables)
+    )
+
+
+def _areas(subject: Subject, probabilities: Floats) -> dict[str, stats.Auc | str]:
+    """Each AUC, or why there is none. `auc` is the positive class's wherever there is one."""
+    test, positive, areas = subject.test, subject.task.positive, {}
+    one_class = "all test cases have the same class"
+    if positive is not None:
+        is_so = test.labels == positive
+        why = one_class if is_so.any() else f"no test case is “{subject.class_name(positive)}”"
+        areas["auc"] = stats.auc(probabilities[:, positive].clip(0, 1), is_so, test.people) or why
+    if len(subject.classes) > 2:
+        mean = stats.auc(probabilities, test.labels, test.people) or one_class
+        areas["auc" if positive is None else "macro_auc"] = mean
+    return areas
+
+
+def log_loss(
+    task: Task, probabilities: Floats, labels: Indices, people: Indices | None
+) -> Estimate:
+    """Rare confident errors drive it, so the interval allows for one that the test missed."""
+    losses = task.loss(probabilities, labels).clip(min=0)
+    typical_doubt = max(1 - float(np.median(probabilities.max(axis=1))), 1e-15)
+    return stats.mean_size(losses, people, worst=-np.log(typical_doubt))
+
+
+def _metric(subject: Subject, name: str, value: Estimate) -> Metric:
+    position = subject.task.positive
+    positive = "" if position is None else f"“{subject.class_name(position)}”"
+    scale, mean = "(0.5 is guessing, 1 is perfect)", "averaged over the classes"
+    of_auc = f"of {positive} against the rest" if positive else mean
+    remark = {
+        "auc": f"{of_auc} {scale}" if len(subject.classes) > 2 else scale,
+        "macro_auc": mean,
+        "log_loss": "(lower is better)",
+        "sensitivity": f"(share of {positive} found)",
+        "specificity": "(share of the others cleared)",
+        "positive_predictive_value": f"(share of {positive} decisions right)",
+        "negative_predictive_value": "(share of the other decisions right)",
+    }.get(name, "")
+    better: Literal["higher", "lower"] = "lower" if name == "log_loss" else "higher"
+    return Metric(
+        **value.model_dump(),
+        label=f"{LABELS[name]} {remark}".strip(),
+        sample_size=len(subject.test),
+        better=better,
+        measures_skill=True,
+    )
+
+
+def _limits(subject: Subject) -> list[str]:
+    limits = [
+        "The figures hold for cases like the test cases, and take their labels as true. Accuracy, "
+        "predictive values and calibration change where the classes are more or less common."
+    ]
+    classes, present = len(subject.task.classes), len(np.unique(subject.test.labels))
+    if present < classes:
+        limits.append(
+            f"The test cases cover {present:,} of the model's {classes:,} classes, and say "
+            "nothing about the others."
+        )
+    return limits
+
+
+def _procedure(subject: Subject) -> dict[str, str]:
+    task = subject.task
+    steps = {"Decision": "The likeliest class."}
+    if task.positive is not None:
+        positive = f"“{subject.class_name(task.positive)}”"
+        steps["Positive class"] = positive
+        if task.threshold is not None:
+            steps["Decision"] = f"{positive} from a probability of {task.threshold:g} up."
+    if len(task.classes) > 2:
+        steps["Average AUC"] = "Each class against the rest, over the classes with test cases."
+    return steps
