@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic
 import numpy as np
 
 from auditkit.config import DataSpec
+from auditkit.engine.chosen_cases import choose_cases
 from auditkit.engine.executor import Executor, Shard, Value
 from auditkit.engine.method import SettingsType
 from auditkit.engine.passes import Passes
@@ -22,6 +23,8 @@ from auditkit.subject.subject import Subject
 
 if TYPE_CHECKING:
     from auditkit.engine.loading import Loaders
+
+__all__ = ["NO_TRAINING_DATA", "Context", "choose_cases"]
 
 NO_TRAINING_DATA = "It needs the training data, and none was given."
 
@@ -85,7 +88,7 @@ class Context(Generic[SettingsType]):
 
     def chosen_cases(self) -> dict[str, str]:
         """The decisions that every method should explain, each with why it was chosen."""
-        return choose_cases(self.subject, self._passes, self._loaders.config.run.cases)
+        return choose_cases(self.subject, self._passes, self._loaders.config.run.cases, self.map)
 
     @property
     def has_named_cases(self) -> bool:
@@ -139,37 +142,3 @@ class Context(Generic[SettingsType]):
         """This context for a subject from `other_subject`, with passes of its own."""
         passes = Passes(other.model, self._executor)
         return replace(self, subject=other, _passes=passes, _shared={})
-
-
-def choose_cases(subject: Subject, passes: Passes, requested: list[str] | None) -> dict[str, str]:
-    if requested is not None:
-        return dict.fromkeys(requested, "a requested case")
-    candidates = _telling_amounts if subject.is_regression else _telling_decisions
-    chosen: dict[str, str] = {}
-    for reason, rows in candidates(subject, passes).items():
-        for row in rows:
-            chosen.setdefault(subject.test.case(row), reason)
-    return chosen
-
-
-def _telling_decisions(subject: Subject, passes: Passes) -> dict[str, Indices]:
-    task, test = subject.task, subject.test
-    probabilities = passes.outputs(test).probabilities
-    order = np.argsort(task.confidence(probabilities), kind="stable")
-    right = (task.decide(probabilities) == test.labels)[order]
-    return {
-        "the most confident error": order[~right][-1:],
-        "the most borderline case": order[:1],
-        "a typical case": order[right][right.sum() // 2 :][:1],
-    }
-
-
-def _telling_amounts(subject: Subject, passes: Passes) -> dict[str, Indices]:
-    predicted = passes.amounts(subject.test)
-    losses = subject.regression.loss(predicted, subject.test.labels)
-    order = np.argsort(losses, kind="stable")
-    return {
-        "the largest error": order[losses[order] > 0][-1:],
-        "the highest prediction": np.array([predicted.argmax()]),
-        "a case with a typical error": order[len(order) // 2 :][:1],
-    }

@@ -1,15 +1,26 @@
-"""The spaces in which methods compare cases. Plugins may import this package."""
+"""How methods compare cases, and find copies among them. Plugins may import this package."""
 
 from auditkit.similarity.columns import Categories, ColumnSpace, Numbers, place
+from auditkit.similarity.copies import LEAST_OVERLAP, Copies, find_copies
+from auditkit.similarity.matches import RowMatches, SketchMatches
+from auditkit.similarity.row_matches import joined_rows
+from auditkit.similarity.sketches import pixel_digest
 from auditkit.similarity.spaces import EmbeddingSpace, Space, SpaceName, choose_space
 
 __all__ = [
+    "LEAST_OVERLAP",
     "Categories",
     "ColumnSpace",
+    "Copies",
     "EmbeddingSpace",
     "Numbers",
+    "RowMatches",
+    "SketchMatches",
     "Space",
     "SpaceName",
     "choose_space",
+    "find_copies",
+    "joined_rows",
+    "pixel_digest",
     "place",
 ]

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from auditkit.plugin import Context, Dataset, Floats, Indices, batches
+from auditkit.similarity import Copies, find_copies
 from auditkit.stats import Flags
-from auditkit_cases.copies import Marks, mark_cases, with_picture_marks
 from auditkit_cases.library import Entry
+from auditkit_cases.marks import Marks, mark_cases
 from auditkit_cases.rulings import Rulings, gather_rulings
 from auditkit_cases.settings import CaseSettings
 from auditkit_cases.views import Features, View, choose_view
@@ -74,7 +76,7 @@ def build_case_base(context: Context[CaseSettings]) -> CaseBase:
     subject, rulings = context.subject, gather_rulings(context)
     further = [] if rulings.outside is None else [rulings.outside]
     datasets = [*subject.splits.values(), *further]
-    rng = context.rng("case base")
+    rng, copies = context.rng("case base"), find_copies(context, further)
     cases = np.zeros((0, 3), int)
     for source, data in enumerate(datasets):
         ruled = {row: e for (split, row), e in rulings.by_case.items() if split == data.split}
@@ -85,7 +87,10 @@ def build_case_base(context: Context[CaseSettings]) -> CaseBase:
         included = np.zeros(len(data), bool)
         included[list(ruled)] = True
         if source == 0:
-            included[rng.permutation(len(data))[: context.settings.most_cases]] = True
+            order = rng.permutation(len(data))
+            order = order[np.argsort(~included[order], stable=True)]
+            order = order[~_repeats(copies, order, outcomes) & ~included[order]]
+            included[order[: context.settings.most_cases]] = True
         rows = np.flatnonzero(included)
         cases = np.vstack(
             [cases, np.column_stack([np.full(len(rows), source), rows, outcomes[rows]])]
@@ -93,7 +98,14 @@ def build_case_base(context: Context[CaseSettings]) -> CaseBase:
     sources, rows, outcomes = cases[rng.permutation(len(cases))].T
     sources, rows = sources.astype(int), rows.astype(int)
     view = choose_view(context, np.sort(rows[sources == 0]), further)
-    return CaseBase(datasets, sources, rows, outcomes, view, rulings, mark_cases(datasets))
+    return CaseBase(datasets, sources, rows, outcomes, view, rulings, mark_cases(datasets, copies))
+
+
+def _repeats(copies: Copies, rows: Indices, outcomes: NDArray[Any]) -> Flags:
+    """Which recorded cases are copies of an earlier one with their outcome. Each votes once."""
+    cases = pd.DataFrame({"set": copies.sets[rows], "outcome": outcomes[rows]})
+    repeats: Flags = cases.duplicated().to_numpy() & copies.matches.distinctive[rows]
+    return repeats
 
 
 def retrieve(
@@ -109,8 +121,6 @@ def retrieve(
     if not len(among):
         return Found(np.zeros((len(rows), 1), int), np.full((len(rows), 1), np.inf))
     marks = base.marks.by_split
-    if context.subject.kind == "image":
-        marks = with_picture_marks(context, base.marks, base.datasets, data, rows)
     queries, own = base.view.features(data, rows), marks[data.split][rows]
     shards = [
         (shard, base.collect(shard, lambda other, rows: marks[other.split][rows]))

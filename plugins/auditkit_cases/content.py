@@ -51,10 +51,6 @@ def _number(text: str) -> float | None:
         return None
 
 
-def pixel_digest(picture: Image.Image) -> str:
-    return combined_digest(picture.size, hashlib.sha256(picture.tobytes()).hexdigest())
-
-
 def as_png(picture: Image.Image) -> bytes:
     """The pixels alone: a photo's metadata can name a person or a place."""
     content = io.BytesIO()

@@ -1,7 +1,5 @@
 """The `cases` method: retrieve precedents for the test cases, and compare them with the model."""
 
-from typing import Any
-
 import numpy as np
 
 from auditkit import stats, wording
@@ -9,6 +7,7 @@ from auditkit.plugin import (
     Check,
     Context,
     Dataset,
+    Examination,
     Explanation,
     Finding,
     Floats,
@@ -17,6 +16,7 @@ from auditkit.plugin import (
     NotApplicable,
     Result,
 )
+from auditkit.similarity import find_copies
 from auditkit_cases import amounts, library
 from auditkit_cases.casebase import CaseBase, Found, build_case_base, retrieve, reuse
 from auditkit_cases.exhibits import accuracy_by_backing, contradictions
@@ -58,20 +58,24 @@ class Cases(Method[CaseSettings]):
     def run(self, context: Context[CaseSettings]) -> Result:
         test, settings = context.test, context.settings
         base = context.shared(build_case_base)
-        sampled = np.sort(context.rng("sample").permutation(len(test))[: settings.sample])
+        fresh = np.flatnonzero(~find_copies(context).overlap().copied)
+        if not len(fresh):
+            raise NotApplicable("Every test case is a copy of a training case.")
+        sampled = np.sort(context.rng("sample").permutation(fresh)[: settings.sample])
         found = retrieve(context, test, sampled, settings.precedents)
         if not (served := found.exists[:, 0]).any():
             raise NotApplicable("No test case has a precedent but itself and its own person.")
         rows, found = sampled[served], Found(found.positions[served], found.distances[served])
         counts = found.exists.sum(axis=1)
         enough = counts >= min(settings.precedents, _LEAST_PRECEDENTS_TO_CONTRADICT)
-        shared: dict[str, Any] = {
-            "checks": [_check_view(context, base, found, context.outputs(test).predictions[rows])],
-            "limits": _limits(context, base, len(sampled)),
-            "procedure": _procedure(context, base, len(sampled), len(rows)),
-        }
+        shared = _check_view(context, base, found, context.outputs(test).predictions[rows])
+        shared += Result(
+            examined=[_examination(enough, len(test) - len(fresh))],
+            limits=_limits(context, base, len(sampled) < len(fresh)),
+            procedure=_procedure(context, base, len(fresh), len(sampled), len(rows)),
+        )
         if context.subject.is_regression:
-            return amounts.compare_amounts(context, rows, found, enough).model_copy(update=shared)
+            return amounts.compare_amounts(context, rows, found, enough) + shared
         people = None if test.people is None else test.people[rows]
         probabilities = context.outputs(test).probabilities[rows]
         decisions, reused = context.subject.task.decide(probabilities), reuse(context, found)
@@ -82,7 +86,7 @@ class Cases(Method[CaseSettings]):
         right = decisions == test.labels[rows]
 
         def share(hits: stats.Flags, label: str) -> Metric:
-            more_would_help = len(test) if len(sampled) == len(test) else None
+            more_would_help = len(test) if len(sampled) == len(fresh) else None
             estimate = stats.share(hits, people).model_dump()
             return Metric(**estimate, label=label, sample_size=more_would_help)
 
@@ -109,14 +113,16 @@ class Cases(Method[CaseSettings]):
             at = np.flatnonzero(contradicted)[np.argsort(-confidence[contradicted], kind="stable")]
             findings.append(_finding([test.case(row) for row in rows[at]], len(rows)))
             exhibits += contradictions(shown, rows[at], found, at, decisions[at])
-        return Result(
-            answer=_answer(context, base, metrics, len(rows)),
-            metrics=metrics,
-            findings=findings,
-            exhibits=exhibits,
-            pictures=shown.pictures,
-            inputs={"case library": base.rulings.digest} if base.rulings.digest else {},
-            **shared,
+        return (
+            Result(
+                answer=_answer(context, base, metrics, len(rows)),
+                metrics=metrics,
+                findings=findings,
+                exhibits=exhibits,
+                pictures=shown.pictures,
+                inputs={"case library": base.rulings.digest} if base.rulings.digest else {},
+            )
+            + shared
         )
 
     def explain(self, context: Context[CaseSettings], case: str, versus: int) -> Explanation:
@@ -128,7 +134,7 @@ class Cases(Method[CaseSettings]):
 
 def _check_view(
     context: Context[CaseSettings], base: CaseBase, found: Found, predictions: Floats
-) -> Check:
+) -> Result:
     """Labels play no part in this, so neither a hard task nor a poor model can fail it."""
     theirs = base.collect(found.positions, lambda d, rows: context.outputs(d).predictions[rows])
     theirs = (theirs * found.exists[..., None]).sum(axis=1) / found.exists.sum(axis=1)[:, None]
@@ -137,12 +143,14 @@ def _check_view(
         outputs, size = "predictions", context.subject.regression.spread
     if np.ptp(np.vstack([predictions, theirs]), axis=0).max() < 1e-9 * size:
         message = f"The model gives the test cases and their precedents all the same {outputs}."
-        return Check(name="alike_to_the_model", passed=True, message=message)
+        check = Check(name="alike_to_the_model", passed=True, message=message)
+        answer = f"{message} So the precedents explain nothing about it."
+        return Result(answer=answer, checks=[check], describes_data_only=True)
     own, theirs = (side - side.mean(axis=0) for side in (predictions, theirs))
     scale = np.linalg.norm(own) * np.linalg.norm(theirs)
     correlation = float((own * theirs).sum() / scale) if scale else 0.0
     limit = max(_LEAST_CORRELATION, 2 / len(own) ** 0.5)
-    return Check(
+    check = Check(
         name="alike_to_the_model",
         passed=correlation >= limit,
         value=correlation,
@@ -151,6 +159,20 @@ def _check_view(
         f"for that case's precedents correlate at {wording.number(correlation, 2)}, where random "
         f"precedents would give 0. At least {wording.number(limit, 2)} is required"
         + (", which takes more test cases." if limit >= 1 else "."),
+    )
+    return Result(checks=[check])
+
+
+def _examination(enough: stats.Flags, copies: int) -> Examination:
+    note = f"It leaves out {wording.count(copies, 'copy', 'copies')} of training cases." * bool(
+        copies
+    )
+    return Examination(
+        sought="Test cases where the model goes against every precedent",
+        covers=["contradicts_precedent"],
+        cases=int(enough.sum()),
+        extent="full" if enough.mean() >= 0.5 else "partial",
+        note=note if enough.mean() >= 0.5 else "Most test cases have too few precedents.",
     )
 
 
@@ -193,7 +215,7 @@ def _answer(
     return " ".join(sentences)
 
 
-def _limits(context: Context[CaseSettings], base: CaseBase, sampled: int) -> list[str]:
+def _limits(context: Context[CaseSettings], base: CaseBase, is_sample: bool) -> list[str]:
     limits = [
         "A precedent is a case that the model sees as similar. The model does not consult it.",
         "Agreement is no sign of a sound model: past outcomes can be wrong or unfair.",
@@ -204,7 +226,7 @@ def _limits(context: Context[CaseSettings], base: CaseBase, sampled: int) -> lis
         limits.append(
             "No column says whose case is whose, so a precedent may be the same person's."
         )
-    if sampled < len(context.test):
+    if is_sample:
         limits.append("Only a sample was looked up; other test cases may go against precedent too.")
     if base.rulings.by_case:
         limits.append(
@@ -215,22 +237,23 @@ def _limits(context: Context[CaseSettings], base: CaseBase, sampled: int) -> lis
 
 
 def _procedure(
-    context: Context[CaseSettings], base: CaseBase, sampled: int, served: int
+    context: Context[CaseSettings], base: CaseBase, fresh: int, sampled: int, served: int
 ) -> dict[str, str]:
-    def part(used: int, data: Dataset) -> str:
-        kind = "training case" if data.split == "train" else "test case"
-        whole = wording.count(len(data), kind)
-        return f"All {whole}" if used >= len(data) else f"A random {used:,} of {whole}"
+    def part(used: int, of: int, data: Dataset) -> str:
+        whole = wording.count(of, "training case" if data.split == "train" else "test case")
+        whole += " that are no copies of training cases" * (of < len(data))
+        return f"All {whole}" if used >= of else f"A random {used:,} of {whole}"
 
     unserved = f"; {sampled - served:,} had no precedent and are left out" * (served < sampled)
     nearest = context.settings.precedents
     copies = ", one with equal inputs" if base.marks.by_content else ""
     return {
         "Compared by": base.view.description,
-        "Looked up": part(sampled, context.test) + unserved,
-        "Searched": part(context.settings.most_cases, base.datasets[0])
+        "Looked up": part(sampled, fresh, context.test) + unserved,
+        "Searched": part(context.settings.most_cases, len(base.datasets[0]), base.datasets[0])
         + (", and every reviewed case" if base.rulings.by_case else ""),
-        "Never a precedent": f"The case itself{copies}, or one with the same id or person",
+        "Never a precedent": f"The case itself, a copy of it{copies}, or one with the same id "
+        "or person",
         "Reuse": f"The mean amount of the nearest {nearest}"
         if context.subject.is_regression
         else f"A vote of the nearest {nearest}, under the model's own decision rule",

@@ -6,8 +6,9 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from auditkit.plugin import Case, Context, Dataset, InputError, Rows, Subject, Texts, suggestion
+from auditkit.similarity import pixel_digest
 from auditkit_cases import library
-from auditkit_cases.content import as_png, cell, pixel_digest, spelling
+from auditkit_cases.content import as_png, cell, spelling
 from auditkit_cases.library import Entry, Review
 from auditkit_cases.settings import CaseSettings, library_path
 

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from auditkit.plugin import Context, Dataset, Indices, Inputs, Rows, Texts, combined_digest
+from auditkit.similarity import SketchMatches, find_copies
 from auditkit_cases import library
 from auditkit_cases.content import StoredImages, spelling, spelt_like
-from auditkit_cases.copies import picture_digests
 from auditkit_cases.library import Cell, Entry, Review
 from auditkit_cases.settings import CaseSettings, library_path
 
@@ -73,11 +73,15 @@ def _find(
         alike = _with_equal_values(data, reviews)
     else:
         if isinstance(data.inputs, Texts):
-            contents = dict(enumerate(data.inputs.texts))
+            contents: Sequence[str] = data.inputs.texts
         else:
-            contents = picture_digests(context, data, _probes(context, entries))
+            copies = find_copies(context)
+            assert isinstance(copies.matches, SketchMatches)
+            contents = copies.matches.digests[
+                copies.test if data is context.test else slice(len(data))
+            ]
         rows_of = defaultdict(list)
-        for row, content in contents.items():
+        for row, content in enumerate(contents):
             rows_of[content].append(row)
         alike = [rows_of[review.pixels or review.text or ""] for review in reviews]
     return [
@@ -117,11 +121,6 @@ def _with_equal_values(data: Dataset, reviews: Sequence[Review]) -> list[list[in
     return found
 
 
-def _probes(context: Context[CaseSettings], entries: Sequence[Entry]) -> Dataset:
-    pictures = StoredImages([entry.picture or b"" for entry in entries])
-    return _dataset(context, "reviewed", pictures, np.zeros(len(entries), int))
-
-
 def _can_rebuild(context: Context[CaseSettings], review: Review) -> bool:
     inputs, values = context.test.inputs, review.values or {}
     if not isinstance(inputs, Rows):
@@ -145,16 +144,10 @@ def _rebuild(context: Context[CaseSettings], entries: Sequence[Entry]) -> Datase
         inputs = StoredImages([entry.picture or b"" for entry in entries])
     outcomes = np.array([subject.task.classes.index(review.outcome) for review in reviews])
     ids = None if context.test.ids is None else [review.id or "" for review in reviews]
-    data = _dataset(context, LIBRARY, inputs, outcomes)
-    return replace(data, ids=ids, people=_people(context, reviews))
-
-
-def _dataset(
-    context: Context[CaseSettings], split: str, inputs: Inputs, labels: Indices
-) -> Dataset:
     source = f"the case library {context.settings.library}"
     identity = context.test.identity.model_copy(update={"source": source})
-    return Dataset(split, inputs, labels, pd.DataFrame(), identity)
+    people = _people(context, reviews)
+    return Dataset(LIBRARY, inputs, outcomes, pd.DataFrame(), identity, ids=ids, people=people)
 
 
 def _typed(values: list[Cell], like: pd.Series) -> pd.Series:

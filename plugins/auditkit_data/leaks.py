@@ -1,6 +1,8 @@
 """An input that gives the outcome away."""
 
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,8 @@ from auditkit.plugin import (
 _MOST_CASES = 30_000
 _MOST_CLASSES = 100
 _STRONG = 0.95
+_LEAST_CASES = 25
+"""Of the second class. With fewer, even a perfect AUC is not surely high."""
 # In an easy task several honest columns are this strong, and one may pass the limit by luck.
 _SURE_MARGIN, _SURE_MARGIN_IF_ALONE = 0.02, 0.13
 _examination = partial(
@@ -31,8 +35,22 @@ _examination = partial(
 )
 
 
-def leaks(context: Context[Any], frame: pd.DataFrame) -> Result:
-    """`frame` holds the inputs of both splits."""
+@dataclass(frozen=True, eq=False)
+class _Screen:
+    """Every column's AUC for each class, in a sample of the cases."""
+
+    columns: list[pd.Series]
+    classes: Indices
+    labels: Indices
+    """Positions in `classes`."""
+    people: Indices | None
+    folds: Indices
+    areas: Floats
+    """``[columns, classes]``."""
+
+
+def leaks(context: Context[Any], frame: pd.DataFrame, keys: Indices) -> Result:
+    """`frame` holds the inputs of both splits, and `keys` put its rows in an order of their own."""
     subject, splits = context.subject, list(context.subject.splits.values())
     labels = np.concatenate([data.labels for data in splits])
     outcome, told = "class", "predicts the outcome"
@@ -40,26 +58,36 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Result:
         labels = np.searchsorted(stats.bands(labels, 2), labels)
         outcome, told = "amount", "tells the higher amounts from the lower"
     known = [data.people for data in splits if data.people is not None]
-    people = np.concatenate(known) if known else None
     common = np.argsort(-np.bincount(labels), stable=True)[:_MOST_CLASSES]
-    rows = context.rng("leaks").permutation(np.flatnonzero(np.isin(labels, common)))
-    examine = partial(_strong_columns, context, frame, labels, people)
-    found = examine(rows)
-    if not found:
+    rows = context.rng("leaks").permutation(np.argsort(keys + labels))
+    rows = rows[np.isin(labels[rows], common)]
+    screen = partial(_screen, context, frame, labels, np.concatenate(known) if known else None)
+    if (both := screen(rows)) is None:
         note = f"Leaks could not be examined, since all cases have the same {outcome}."
         return Result(examined=[_examination(extent="none", note=note)])
+    found, screens = _strong_columns(context, both), [both]
     leaking = _leaking(context, found, _SURE_MARGIN, _SURE_MARGIN_IF_ALONE)
-    if len(splits) == 2:
-        # A column may be filled in for the old cases only, or the new.
-        for alone in (rows[rows < len(splits[0])], rows[rows >= len(splits[0])]):
-            leaking = _leaking(context, examine(alone), _SURE_MARGIN / 2, 0.03) | leaking
+    # A column may be filled in for the old cases only, or the new.
+    in_first = rows < len(splits[0])
+    for own in (rows[in_first], rows[~in_first]) if len(splits) == 2 else ():
+        if (alone := screen(own)) is not None:
+            screens.append(alone)
+            strong = _strong_columns(context, alone)
+            leaking = _leaking(context, strong, _SURE_MARGIN / 2, 0.03) | leaking
     of_a_class = {}
-    if not leaking and len(np.unique(labels[rows])) > 2:
-        of_a_class = _leaks_of_one_class(context, frame, labels, people, rows)
+    if not leaking and len(both.classes) > 2:
+        of_a_class = _leaks_of_one_class(context, both)
         leaking = {name: auc for name, (_, auc) in of_a_class.items()}
     found |= leaking
     top = max(found, key=lambda name: found[name].value)
-    part = Result(examined=[_examination(about=list(frame), cases=min(len(rows), _MOST_CASES))])
+    few = np.sort(np.bincount(both.labels))[-2] < _LEAST_CASES
+    examination = _examination(
+        about=list(frame),
+        cases=len(both.labels),
+        extent="partial" if few else "full",
+        note="There are too few cases to be sure of finding a leak." if few else "",
+    )
+    part = Result(examined=[examination], metrics=_column_metrics(screens))
     label = "AUC of the strongest single input"
     label += ", for higher against lower amounts" * subject.is_regression
     part.metrics["strongest_input_auc"] = Metric(**found[top].model_dump(), label=label)
@@ -87,6 +115,7 @@ def leaks(context: Context[Any], frame: pd.DataFrame) -> Result:
                 "the decision, remove it and train again; if it is, list it in [methods.data] "
                 "known_beforehand.",
                 about=[name],
+                metrics=[f"input_auc.{name}"],
             )
         )
     return part
@@ -107,55 +136,64 @@ def _leaking(
     }
 
 
-def _leaks_of_one_class(
-    context: Context[Any],
-    frame: pd.DataFrame,
-    labels: Indices,
-    people: Indices | None,
-    rows: Indices,
-) -> dict[str, tuple[int, Estimate]]:
+def _leaks_of_one_class(context: Context[Any], screen: _Screen) -> dict[str, tuple[int, Estimate]]:
     """The mean over the classes hides these. An easy class has several strong inputs, not one."""
-    rows = np.sort(rows[:_MOST_CASES])
-    classes, labels = np.unique(labels[rows], return_inverse=True)
-    people = None if people is None else people[rows]
-    columns, folds, areas = _screen(context, frame.take(rows), labels, people)
-    strong, found = areas >= min(_STRONG, context.settings.leak_auc), {}
+    strong, found = screen.areas >= min(_STRONG, context.settings.leak_auc), {}
     for at in np.flatnonzero(strong.sum(axis=0) == 1):
-        column = columns[strong[:, at].argmax()]
-        auc = _auc(column, (labels == at).astype(int), people, folds)
+        column = screen.columns[strong[:, at].argmax()]
+        auc = _auc(column, (screen.labels == at).astype(int), screen.people, screen.folds)
         if _leaking(context, {column.name: auc}, _SURE_MARGIN, _SURE_MARGIN):
-            found[column.name] = int(classes[at]), auc
+            found[column.name] = int(screen.classes[at]), auc
     return found
 
 
 def _screen(
-    context: Context[Any], frame: pd.DataFrame, labels: Indices, people: Indices | None
-) -> tuple[list[pd.Series], Indices, Floats]:
-    """The columns, each case's fold, and the AUCs as ``[columns, classes]``."""
-    folds = stats.person_folds(len(frame), people, context.rng("folds"))
-    columns = [column for _, column in frame.items()]
-    screen = partial(stats.column_aucs, labels=labels, folds=folds)
-    return columns, folds, np.array(context.map(screen, columns, "Looking for leaks"))
-
-
-def _strong_columns(
     context: Context[Any],
     frame: pd.DataFrame,
     labels: Indices,
     people: Indices | None,
     rows: Indices,
-) -> dict[str, Estimate]:
-    """The AUC of each column that is strong, and of the strongest in any case."""
-    rows = np.sort(rows[:_MOST_CASES])
+) -> _Screen | None:
+    rows = rows[:_MOST_CASES]
     classes, labels = np.unique(labels[rows], return_inverse=True)
     if len(classes) < 2:
-        return {}
-    people = None if people is None else people[rows]
-    columns, folds, by_class = _screen(context, frame.take(rows), labels, people)
-    areas = by_class.mean(axis=1)
+        return None
+    people = None if people is None else pd.factorize(people[rows])[0]
+    folds = stats.person_folds(len(rows), people, context.rng("folds"))
+    columns = [column for _, column in frame.take(rows).items()]
+    measure = partial(stats.column_aucs, labels=labels, folds=folds)
+    areas = np.array(context.map(measure, columns, "Looking for leaks"))
+    return _Screen(columns, classes, labels, people, folds, areas)
+
+
+def _strong_columns(context: Context[Any], screen: _Screen) -> dict[str, Estimate]:
+    """The AUC of each column that is strong, and of the strongest in any case."""
+    areas = screen.areas.mean(axis=1)
     strong = areas >= min(areas.max(), _STRONG - 0.03, context.settings.leak_auc - 0.03)
     return {
-        columns[at].name: _auc(columns[at], labels, people, folds) for at in np.flatnonzero(strong)
+        column.name: _auc(column, screen.labels, screen.people, screen.folds)
+        for column in compress(screen.columns, strong)
+    }
+
+
+def _column_metrics(screens: list[_Screen]) -> dict[str, Metric]:
+    """Each column's highest AUC for any class, in the splits together or alone.
+
+    An AUC's variance is at most A(1 − A) over the size of the smaller side (Van Dantzig).
+    """
+    sizes: list[float] = []
+    for screen in screens:
+        counts = np.bincount(screen.labels)
+        worth = stats.effective_people(len(screen.labels), screen.people) / len(screen.labels)
+        sizes.extend(np.minimum(counts, counts.sum() - counts) * worth)
+    size = np.array(sizes)
+    areas = np.hstack([screen.areas for screen in screens])
+    # Drawn toward chance, so that a class of three cases does not set every column's figure.
+    areas = (areas * size + 1) / (size + 2)
+    errors = np.sqrt(areas * (1 - areas) / (size + 2))
+    return {
+        f"input_auc.{column.name}": Metric(value=own.max(), standard_error=error[own.argmax()])
+        for column, own, error in zip(screens[0].columns, areas, errors, strict=True)
     }
 
 

@@ -1,14 +1,11 @@
 """The `data` method."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from auditkit import stats, wording
+from auditkit import wording
 from auditkit.plugin import (
-    Column,
     Context,
     Examination,
     Exhibit,
@@ -20,12 +17,12 @@ from auditkit.plugin import (
     Subject,
     suggestion,
 )
+from auditkit.similarity import LEAST_OVERLAP, SketchMatches, find_copies, joined_rows
 from auditkit_data import overlap, sheet
+from auditkit_data.conflicts import conflicts
 from auditkit_data.drift import drift
+from auditkit_data.interpolation import interpolation
 from auditkit_data.leaks import leaks
-from auditkit_data.matches import Matches
-from auditkit_data.row_matches import match_rows
-from auditkit_data.sketches import match_sketches, sketch_split
 
 _FAULTS = {
     "data.target_leak": "an input that gives the outcome away",
@@ -34,7 +31,8 @@ _FAULTS = {
     "data.drift": "drift between the splits",
 }
 _COPIES = {
-    "table": "equal rows, rows that differ in one column, and numbers that differ slightly",
+    "table": "equal rows, rows that differ in one column, and numbers that differ slightly. In a "
+    "table of very few coarse columns, copies can look like coincidence",
     "image": "pictures saved again, resized, brightened or mirrored, but not cropped or rotated",
     "text": "texts with nearly the same words, but not paraphrases",
 }
@@ -50,7 +48,7 @@ _WITHOUT_TRAINING_DATA = [
 
 
 class DataSettings(Settings):
-    overlap_tolerance: float = Field(default=0.01, gt=0, le=1)
+    overlap_tolerance: float = Field(default=LEAST_OVERLAP, gt=0, le=1)
     """The share of test cases seen in training that is large enough to warn of."""
     drift_tolerance: float = Field(default=0.1, gt=0, le=1)
     leak_auc: float = Field(default=0.98, gt=0.5, le=1)
@@ -73,14 +71,36 @@ class Data(Method[DataSettings]):
         "label_conflicts",
         "strongest_input_auc",
         "largest_drift",
+        "interpolated",
+        "input_auc.*",
+        "drift.*",
     )
-    shares = ("overlap", "accuracy_*", "person_overlap", "label_conflicts", "*_auc")
+    shares = (
+        "overlap",
+        "accuracy_*",
+        "person_overlap",
+        "label_conflicts",
+        "*_auc",
+        "interpolated",
+        "input_auc.*",
+    )
     findings = (
         *(code.removeprefix("data.") for code in _FAULTS),
         "slight_overlap",
         "slight_conflict",
         "strong_input",
     )
+
+    def possible_metrics(self, context: Context[DataSettings]) -> list[str]:
+        inputs = context.test.inputs
+        if not isinstance(inputs, Rows):
+            return [name for name in self.metrics if name != "input_auc.*"]
+        compared = [*inputs.frame, *context.test.groups, _outcome(context.subject)]
+        return [
+            *(name for name in self.metrics if "*" not in name),
+            *(f"input_auc.{name}" for name in inputs.frame),
+            *(f"drift.{name}" for name in compared),
+        ]
 
     def validate(self, context: Context[DataSettings]) -> None:
         inputs = context.test.inputs
@@ -94,66 +114,32 @@ class Data(Method[DataSettings]):
 
     def run(self, context: Context[DataSettings]) -> Result:
         subject = context.subject
-        frame, distinct, matches = _read(context)
-        is_table = subject.kind == "table"
-        parts = [leaks(context, frame)] if is_table else []
-        if subject.train is None:
-            parts.append(Result(examined=_WITHOUT_TRAINING_DATA))
+        copies = find_copies(context)
+        matches, result = copies.matches, Result()
+        if isinstance(matches, SketchMatches):
+            frame = matches.traits
+            result += Result(checks=[matches.check] if matches.check else [])
         else:
-            parts += [
-                overlap.copies(context, matches),
-                overlap.shared_people(context),
-                drift(context, *_with_groups_and_class(subject, frame)),
-            ]
-        found = sum(parts, Result()) + overlap.conflicts(context, matches)
+            frame = joined_rows(subject, list(subject.splits.values()))
+            result += leaks(context, frame, matches.keys)
+        if subject.train is None:
+            result += Result(examined=_WITHOUT_TRAINING_DATA)
+        else:
+            result += overlap.copies(context, copies) + overlap.shared_people(context)
+            if not isinstance(matches, SketchMatches) and not subject.is_regression:
+                result += interpolation(context, frame, matches)
+            result += drift(context, *_with_groups_and_class(subject, frame), _outcome(subject))
+        result += conflicts(context, copies)
         sheets: list[Exhibit] = [sheet.splits_table(subject, frame, matches.identity)]
-        if is_table:
-            sheets.append(sheet.columns_table(subject, frame, distinct))
-        return found + Result(
-            answer=_answer(subject, found),
-            checks=[matches.check] if matches.check else [],
-            exhibits=sheets,
-            limits=_limits(subject),
+        if not isinstance(matches, SketchMatches):
+            sheets.append(sheet.columns_table(subject, frame, matches.distinct))
+        return result + Result(
+            answer=_answer(subject, result), exhibits=sheets, limits=_limits(subject)
         )
 
 
-def _read(context: Context[Any]) -> tuple[pd.DataFrame, dict[str, int], Matches]:
-    """Both splits as one table, of inputs or of plain traits; its columns' numbers of values; and
-    the copies in it."""
-    subject, splits = context.subject, context.subject.splits.values()
-    if frames := [data.inputs.frame for data in splits if isinstance(data.inputs, Rows)]:
-        expected = subject.model.columns or {}
-        frame = pd.DataFrame(
-            {
-                name: _typed(column, expected.get(name, Column()))
-                for name, column in pd.concat(frames, ignore_index=True).items()
-            },
-            copy=False,
-        )
-        counts = context.map(_count_values, [c for _, c in frame.items()], "Counting values")
-        distinct, trained = dict(zip(frame, counts, strict=True)), len(frame) - len(subject.test)
-        return frame, distinct, match_rows(frame, distinct, trained, context.rng("rows"))
-    sketches = {data.split: sketch_split(context, data) for data in splits}
-    traits = pd.concat([each.traits for each in sketches.values()], ignore_index=True)
-    return traits, {}, match_sketches(context, sketches.get("train"), sketches["test"])
-
-
-def _typed(column: pd.Series, expected: Column) -> pd.Series:
-    """Categories become codes, so that their text is compared once and not in every search."""
-    if expected.categories is None and stats.numbers_in(column) is not None:
-        return column
-    codes, values = pd.factorize(column)
-    return pd.Series(pd.Categorical.from_codes(codes, range(len(values)), validate=False))
-
-
-def _count_values(column: pd.Series) -> int:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return len(column.dtype.categories)
-    if not isinstance(column.dtype, np.dtype) or column.dtype.kind != "f":
-        return int(column.nunique())
-    # A hash table of a million different numbers would outgrow the processor's caches.
-    ordered = np.sort(column.dropna().to_numpy())
-    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
+def _outcome(subject: Subject) -> str:
+    return subject.regression.target if subject.is_regression else _CLASS
 
 
 def _with_groups_and_class(
@@ -166,10 +152,7 @@ def _with_groups_and_class(
         if name not in frame
     }
     labels = pd.Series(np.concatenate([data.labels for data in splits]))
-    if subject.is_regression:
-        more[subject.regression.target] = labels
-    else:
-        more[_CLASS] = labels.astype("category")
+    more[_outcome(subject)] = labels if subject.is_regression else labels.astype("category")
     frame = pd.concat([frame, pd.DataFrame(more)], axis=1)
     return frame, {name: subject.words.column(name) for name in frame} | {_CLASS: "true class"}
 

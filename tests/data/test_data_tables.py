@@ -8,8 +8,8 @@ from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import train_test_split
 
 from auditkit.errors import InputError
-from auditkit_data.drift import shift
-from auditkit_data.row_matches import match_rows
+from auditkit.similarity.row_matches import match_rows
+from auditkit_data.shifts import Splits
 from subjects import audit_with
 
 SEEDS = range(20)
@@ -90,7 +90,7 @@ def test_matches_equal_those_from_comparing_every_pair(seed):
     frame = pd.DataFrame(cells).add_prefix("x")
     frame["x2"] = frame["x2"].mask(frame["x2"] == 1)
     frame["x3"] = pd.Categorical(frame["x3"].mask(frame["x3"] == 1) + 0.0)
-    matches = match_rows(frame, frame.nunique(), trained, rng)
+    matches = match_rows(frame, trained)
 
     differ = cells[:, None] != cells
     gaps = np.abs(cells[:, None, :2] - cells[:, :2]) / cells[:, :2].std(axis=0)
@@ -98,9 +98,10 @@ def test_matches_equal_those_from_comparing_every_pair(seed):
     np.fill_diagonal(alike, False)
     equal = ~differ.any(axis=2)
     np.testing.assert_array_equal(matches.identity[:, None] == matches.identity, equal)
-    np.testing.assert_array_equal(matches.near_in_training, alike[:trained, :trained].any(axis=1))
+    matched = (matches.near[:trained] >= 0) | (equal[:trained, :trained].sum(axis=1) > 1)
+    np.testing.assert_array_equal(matched, alike[:trained, :trained].any(axis=1))
     new = trained + np.flatnonzero(~equal[trained:, :trained].any(axis=1))
-    near = matches.near[new - trained]
+    near = matches.near[new]
     np.testing.assert_array_equal(near >= 0, alike[new, :trained].any(axis=1))
     assert alike[new, near][near >= 0].all()
     assert 0 < (near >= 0).mean() < 1
@@ -173,6 +174,10 @@ def test_an_easy_task_is_no_leak():
     for seed in range(5):
         train, test = split(table, seed)
         assert not found(audit_of(train, test), "data.target_leak")
+
+
+def shift(column, trained, sizes):
+    return Splits(trained, sizes).compare(column, 2, 0).overall
 
 
 def test_distances_and_tests_equal_scipys():

@@ -10,14 +10,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from auditkit import kernels, stats
-from auditkit.plugin import Floats, Indices, batches
-from auditkit_data.matches import Matches, repeated
+from auditkit.similarity.matches import RowMatches, repeated, runs
+from auditkit.similarity.oversampling import oversampled_classes
+from auditkit.subject.arrays import Floats, Indices
+from auditkit.subject.data import Dataset, Rows
+from auditkit.subject.model import Column
+from auditkit.subject.subject import Subject
 
-_MOST_COLUMNS_LEFT_OUT = 64
+_MOST_COLUMNS_LEFT_OUT, _COLUMNS_FOR_OVERSAMPLING = 64, 12
 _JITTER = 0.05
 """In standard deviations of each column."""
 _LEAST_DISTINCT_QUANTITIES = 20
 _CHANCE_COPIES = 0.03
+_MOST_CODES, _RECENT_COLUMNS = 100, 16
 _QUERIES_FOR_THREADS, _QUERIES_AT_ONCE = 5_000, 65_536
 
 Keys = NDArray[np.uint64]
@@ -52,24 +57,77 @@ class _Column:
         return keys
 
 
-def match_rows(
-    frame: pd.DataFrame, distinct: Mapping[str, int], trained: int, rng: np.random.Generator
-) -> Matches:
+def joined_rows(subject: Subject, datasets: Sequence[Dataset]) -> pd.DataFrame:
+    """All inputs as one table. Categories become codes, so that their text is compared once."""
+    expected = subject.model.columns or {}
+    frames = [data.inputs.frame for data in datasets if isinstance(data.inputs, Rows)]
+    columns = pd.concat(frames, ignore_index=True).items()
+    typed = {name: _typed(column, expected.get(name, Column())) for name, column in columns}
+    return pd.DataFrame(typed, copy=False)
+
+
+def _typed(column: pd.Series, expected: Column) -> pd.Series:
+    if expected.categories is None and stats.numbers_in(column) is not None:
+        return column
+    codes, values = pd.factorize(column, sort=column.dtype.kind in "biuf")
+    return pd.Series(pd.Categorical.from_codes(codes, range(len(values)), validate=False))
+
+
+def _count_values(column: pd.Series) -> int:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return len(column.dtype.categories)
+    if not isinstance(column.dtype, np.dtype) or column.dtype.kind != "f":
+        return int(column.nunique())
+    # A hash table of a million different numbers would outgrow the processor's caches.
+    ordered = np.sort(column.dropna().to_numpy())
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
+
+
+def _columns(frame: pd.DataFrame, distinct: Mapping[str, int]) -> list[_Column]:
+    """Those with the most values first.
+
+    One fact must be one column, or no two rows could differ in it alone. So a run of one-hot
+    columns is joined, and a column that only recodes another is dropped.
+    """
+    found: list[tuple[NDArray[Any], int]] = []
+    hot = None
+    for name, column in frame.items():
+        numbers = stats.numbers_in(column)
+        cells = column.cat.codes.to_numpy() if numbers is None else numbers
+        count = distinct[name] + column.hasnans
+        flags = cells == cells.max() if count == 2 and not column.hasnans else None
+        recent = found[-_RECENT_COLUMNS:] if 2 < count <= min(_MOST_CODES, len(cells) / 10) else []
+        if flags is not None and hot is not None and not (flags & (hot > 0)).any():
+            level = found[-1][1]
+            hot[flags] = level
+            found[-1] = hot, level + 1
+        elif count > 1 and not any(n == count and _recodes(cells, c) for c, n in recent):
+            hot = None if flags is None else flags.astype(np.int32)
+            found.append((cells, count))
+    salts = np.random.default_rng(0).integers(2**64, size=len(found), dtype=np.uint64)
+    columns = [_Column(*pair, salt) for pair, salt in zip(found, salts, strict=True)]
+    return sorted(columns, key=lambda column: -column.distinct)
+
+
+def _recodes(cells: NDArray[Any], other: NDArray[Any]) -> bool:
+    return all(
+        np.array_equal(*(pd.factorize(c[:end], use_na_sentinel=False)[0] for c in (cells, other)))
+        for end in (64, len(cells))
+    )
+
+
+def match_rows(frame: pd.DataFrame, trained: int, classes: Indices | None = None) -> RowMatches:
     """A row's key is the sum of a random number for each cell, so a column can be taken out.
 
     In coarse data different people have equal rows. They then also have rows that differ in one
     column, and more often; a row with no such neighbour is distinctive.
     """
-    columns = []
-    for name, column in frame.items():
-        numbers = stats.numbers_in(column)
-        cells = column.cat.codes.to_numpy() if numbers is None else numbers
-        salt = rng.integers(2**64, dtype=np.uint64)
-        columns.append(_Column(cells, distinct[name] + column.hasnans, salt))
-    columns.sort(key=lambda column: -column.distinct)
-    every = slice(None)
-    categorical = _sum([c for c in columns if not c.is_quantity], every, np.zeros(len(frame), "u8"))
-    identity = pd.factorize(_sum([c for c in columns if c.is_quantity], every, categorical))[0]
+    distinct = {name: _count_values(column) for name, column in frame.items()}
+    every, zeros = slice(None), np.zeros(len(frame), np.uint64)
+    columns = _columns(frame, distinct) or [_Column(zeros.view(np.int64), 1, np.uint64(0))]
+    categorical = _sum([c for c in columns if not c.is_quantity], every, zeros)
+    measured = _sum([c for c in columns if c.is_quantity], every, zeros)
+    identity = pd.factorize(whole := categorical + measured)[0]
 
     # From here on, the first row with each input stands for the rest. Training rows come first.
     first = np.flatnonzero(np.diff(np.maximum.accumulate(identity), prepend=-1))
@@ -88,9 +146,15 @@ def match_rows(
     # Where such neighbours abound, a few rows that lack one will still be equal by chance.
     lone_copies = (~crowded & (np.bincount(identity) > 1)).sum()
     telling = crowded.mean() < 0.5 and lone_copies > _CHANCE_COPIES * crowded.sum()
+    distinctive = ~crowded[identity] & telling
+    oversampled = np.zeros(len(frame), bool)
+    if classes is not None and trained and (repeated(identity) & ~distinctive).any():
+        cells = (column.keys(every) for column in columns[:_COLUMNS_FOR_OVERSAMPLING])
+        oversampled = oversampled_classes(identity, classes, ((c, whole - c) for c in cells))
     near_rows = np.where(near < 0, -1, first[near])[identity]
-    near_in_training = (near_rows[:trained] >= 0) | repeated(identity[:trained])
-    return Matches(identity, ~crowded[identity] & telling, near_rows[trained:], near_in_training)
+    return RowMatches(
+        identity, distinctive, near_rows, oversampled, distinct, measured.view(np.int64)
+    )
 
 
 def _sum(columns: Sequence[_Column], rows: Indices | slice, start: Keys) -> Keys:
@@ -154,7 +218,7 @@ def _jittered(quantities: list[Floats], categorical: Keys, known: int) -> Indice
     rows = np.append(trained[tree.indices], rows[rows >= known])
     workers = kernels.thread_count() if len(rows) > _QUERIES_FOR_THREADS else 1
     search = partial(tree.query, k=2, p=np.inf, distance_upper_bound=_JITTER, workers=workers)
-    parts = [search(points.take(some, axis=0))[1] for some in batches(rows, _QUERIES_AT_ONCE)]
+    parts = [search(points.take(some, axis=0))[1] for some in runs(rows, _QUERIES_AT_ONCE)]
     found = np.append(trained, -1)[np.concatenate(parts)]
     near[rows] = np.where(found[:, 0] == rows, found[:, 1], found[:, 0])
     return near
