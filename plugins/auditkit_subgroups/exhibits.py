@@ -1,22 +1,35 @@
 """The chapter's picture and tables."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from auditkit.grouping import LEAST_PEOPLE_SHOWN, Group, Grouping
-from auditkit.plugin import Bar, Bars, Estimate, Subject, Table
-from auditkit_subgroups.gaps import Comparison, judged
+from auditkit.plugin import Bar, Bars, Estimate, Exhibit, Indices, Result, Subject, Table
+from auditkit_subgroups.gaps import Study
+from auditkit_subgroups.groups import POOL, is_rare, judged
 from auditkit_subgroups.measures import Measure
-from auditkit_subgroups.proxies import Proxy
 
 _MOST_BARS = 14
 _MOST_ROWS = 40
+_MOST_RARE_VALUES = 200
 _BLANKS = "Figures that could reveal the decisions on a few people are blank here; see the annex."
 
 Cell = str | int | float | Estimate | None
 
 
-def error_bars(groupings: Sequence[Grouping], errors: Measure, min_people: int) -> Bars:
+def exhibits(study: Study) -> Result:
+    shown: list[Exhibit] = [_error_bars(study.columns, study.errors, study.min_people)]
+    for number, grouping in enumerate((*study.columns, *study.crossed), 1):
+        if len(grouping.groups) > 1:
+            shown += _group_tables(study, grouping, number, is_first=len(shown) == 1)
+        if len(grouping.columns) == 1:
+            shown += _small_group_tables(study, grouping, number)
+    return Result(exhibits=shown)
+
+
+def _error_bars(groupings: Sequence[Grouping], errors: Measure, min_people: int) -> Bars:
     bars = [
         Bar(label=group.shown if enough else f"{group.shown} (not judged)", **rate.model_dump())
         for grouping in groupings
@@ -37,47 +50,37 @@ def error_bars(groupings: Sequence[Grouping], errors: Measure, min_people: int) 
     return Bars(title=f"{errors.label} by group", caption=caption, axis=axis, bars=bars)
 
 
-def group_tables(
-    subject: Subject,
-    grouping: Grouping,
-    measures: Mapping[str, Measure],
-    gaps: Sequence[Comparison],
-    min_people: int,
-    withheld: Collection[Group],
-    number: int,
-) -> list[Table]:
+def _group_tables(study: Study, grouping: Grouping, number: int, is_first: bool) -> list[Table]:
     """With a tiny group the whole table goes to the annex: subtraction would reveal it.
 
     So it does where a group is withheld, and then a single column also gets a copy with blanks.
     """
     is_open = grouping.people.min() >= LEAST_PEOPLE_SHOWN and len(grouping.groups) <= _MOST_ROWS
-    has_blanks = any(group in withheld for group in grouping.groups)
-    personal = has_blanks or not is_open
-    members, enough = grouping.members(), judged(grouping, min_people)
+    blanks = [group in study.withheld for group in grouping.groups]
+    listed = list(
+        zip(grouping.groups, grouping.members(), judged(grouping, study.min_people), strict=True)
+    )
     tables = []
-    for topic, (caption, names) in _topics(subject).items():
-        rows: list[list[Cell]] = []
-        blanked: list[list[Cell]] = []
-        for group, cases, is_judged in zip(grouping.groups, members, enough, strict=True):
-            worse = [
-                _short(g.measure) for g in gaps if g.group == group and g.measure.name in names
+    for topic, (caption, measures) in _topics(study, grouping).items():
+        rows = [_row(study, *each, measures) for each in listed]
+        title = f"{topic} by {' and '.join(map(study.subject.words.column, grouping.columns))}"
+        table = partial(Table, columns=_headings(measures), detail=True)
+        secret = [False, False, *(measure.tells_classes for measure in measures), False]
+        personal = not is_open or (any(blanks) and any(secret))
+        if personal and is_open and len(grouping.columns) == 1:
+            blanked = [
+                [
+                    None if is_blank and hide else cell
+                    for cell, hide in zip(row, secret, strict=True)
+                ]
+                for row, is_blank in zip(rows, blanks, strict=True)
             ]
-            note = f"Gap: {', '.join(worse)}" if worse else "" if is_judged else "Not judged"
-            figures = {name: measures[name].within(cases) for name in names}
-            rows.append([group.value, len(cases), *figures.values(), note])
-            if group in withheld:
-                figures |= {name: None for name in names if measures[name].tells_classes}
-            blanked.append([group.value, len(cases), *figures.values(), note])
-        title = f"{topic} by {' and '.join(map(subject.words.column, grouping.columns))}"
-        columns = ["Group", "Cases", *(measures[name].label for name in names), "Note"]
-        table = partial(Table, columns=columns, detail=True)
-        if is_open and has_blanks and len(grouping.columns) == 1:
             tables.append(table(title=title, caption=f"{caption} {_BLANKS}", rows=blanked))
             title += ", in full"
         tables.append(
             table(
                 title=title,
-                caption=caption if number == 1 or personal else "",
+                caption=caption if is_first or personal else "",
                 rows=rows,
                 personal=personal,
                 export=f"{topic.lower()}_{number}" if personal else None,
@@ -86,9 +89,65 @@ def group_tables(
     return tables
 
 
-def _topics(subject: Subject) -> dict[str, tuple[str, list[str]]]:
+def _small_group_tables(study: Study, grouping: Grouping, number: int) -> list[Table]:
+    """For the annex: the pools that were tested, and each rare value under its name."""
+    [column], listed = grouping.columns, {}
+    if (is_small := ~judged(grouping, study.min_people)).sum() > 1:
+        listed[Group((f"{column}={POOL}",), POOL, POOL)] = np.flatnonzero(is_small[grouping.codes])
+    if (unhidden := grouping.unhidden) and is_rare(unhidden).sum() <= _MOST_RARE_VALUES:
+        members = unhidden.members()
+        listed |= {unhidden.groups[at]: members[at] for at in np.flatnonzero(is_rare(unhidden))}
+    listed |= {
+        gap.group: gap.rows
+        for gap in study.material
+        if gap.grouping.columns == grouping.columns and gap.is_nameless
+    }
+    return [
+        Table(
+            title=f"{topic} by {study.subject.words.column(column)}, for small groups",
+            columns=_headings(measures),
+            rows=[_row(study, group, rows, False, measures) for group, rows in listed.items()],
+            detail=True,
+            personal=True,
+            export=f"{topic.lower()}_{number}_small",
+        )
+        for topic, (_, measures) in _topics(study, grouping).items()
+        if listed
+    ]
+
+
+def _headings(measures: Sequence[Measure]) -> list[str]:
+    return ["Group", "Cases", *(measure.label for measure in measures), "Note"]
+
+
+def _row(
+    study: Study, group: Group, cases: Indices, is_judged: bool, measures: Sequence[Measure]
+) -> list[Cell]:
+    names = [measure.name for measure in measures if measure.name != "selection_rate"]
+    worse = [
+        _short(gap.measure)
+        for gap in study.material
+        if gap.group.keys == group.keys and gap.measure.name in names
+    ]
+    note = f"Gap: {', '.join(worse)}" if worse else "" if is_judged else "Not judged"
+    return [group.value, len(cases), *(m.within(cases, least=1) for m in measures), note]
+
+
+def _topics(study: Study, grouping: Grouping) -> dict[str, tuple[str, list[Measure]]]:
+    topics = _topics_of_task(study.subject)
+    words = study.subject.words
+    # With two classes the selection rate says the same, which is enough for intersections.
+    if words.refusal and (len(grouping.columns) == 1 or len(study.subject.classes) > 2):
+        caption = f"The share that the model decides “{words.class_name(words.refusal)}”."
+        topics["Refusals"] = (caption, ["refusal_rate"])
+    return {
+        topic: (caption, [study.measures[name] for name in names])
+        for topic, (caption, names) in topics.items()
+    }
+
+
+def _topics_of_task(subject: Subject) -> dict[str, tuple[str, list[str]]]:
     """Three intervals are as many as fit across a page."""
-    small = f"A rate over fewer than {LEAST_PEOPLE_SHOWN} people is left out."
     if subject.is_regression:
         caption = f"In {subject.unit}. Above zero in the last figure, the model predicts too much."
         return {"Errors": (caption, ["recorded", "mean_error", "bias"])}
@@ -101,7 +160,7 @@ def _topics(subject: Subject) -> dict[str, tuple[str, list[str]]]:
     return {
         "Errors": (
             f"False negatives: the share of the {positive} cases that the model misses. False "
-            f"positives: the share of the others that it takes for {positive}. {small}",
+            f"positives: the share of the others that it takes for {positive}.",
             ["error_rate", "false_negative_rate", "false_positive_rate"],
         ),
         "Decisions": (
@@ -114,15 +173,3 @@ def _topics(subject: Subject) -> dict[str, tuple[str, list[str]]]:
 
 def _short(measure: Measure) -> str:
     return measure.name.removesuffix("_rate").replace("_", " ") + "s" * measure.is_rate
-
-
-def proxy_table(subject: Subject, proxies: Sequence[Proxy]) -> Table:
-    strongest = sorted(proxies, key=lambda proxy: -proxy.auc.value)[:8]
-    return Table(
-        title="The inputs that say most about a group",
-        caption="How well each input alone tells the group from everyone else: an AUC of 0.5 is "
-        "guessing, and 1 is certainty.",
-        columns=["Input", "Group", "AUC"],
-        rows=[[subject.words.column(p.column), p.group.shown, p.auc] for p in strongest],
-        detail=True,
-    )

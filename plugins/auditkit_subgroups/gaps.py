@@ -1,4 +1,4 @@
-"""Find the groups that the model serves worse, corrected across all the comparisons."""
+"""Find the groups that stand out, corrected across all the comparisons."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -6,23 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from auditkit import stats, wording
-from auditkit.grouping import Group, Grouping
-from auditkit.plugin import Check, Finding, Subject
-from auditkit_subgroups.measures import Measure
+from auditkit import stats
+from auditkit.grouping import LEAST_PEOPLE_SHOWN, Group, Grouping, count_people
+from auditkit.plugin import Check, Indices, Subject
+from auditkit_subgroups.contrasts import contrast
+from auditkit_subgroups.groups import POOL, judged
+from auditkit_subgroups.measures import CLASS_RATES, Measure
 
 LEVEL = 0.05
-TESTED = (
-    "error_rate",
-    "false_negative_rate",
-    "false_positive_rate",
-    "calibration",
-    "mean_error",
-    "bias",
-)
-# The plainest question, the error rate of a whole group, gets most of the 5%. Adding columns or
-# measures then costs it little power.
-_MAIN_SHARE = 0.75
+ERRORS = ("error_rate", *CLASS_RATES, "calibration", "mean_error", "bias")
+FOUR_FIFTHS = 0.8
+# The plainest question, the error rate of a whole group, gets most of the 5%. Adding columns,
+# measures or small groups then costs it little power.
+_SHARES = {"main": 0.75, "small": 0.1, "other": 0.12, "small intersection": 0.03}
 _LEAST_DIFFERENCE, _LARGE_DIFFERENCE, _LEAST_BIAS = 0.02, 0.1, 0.05
 _LEAST_SHARE_OF_THE_SPREAD = 0.1
 _SHUFFLES, _MOST_ALARMS = 40, 8
@@ -31,158 +27,159 @@ _SHUFFLES, _MOST_ALARMS = 40, 8
 @dataclass(frozen=True, eq=False)
 class Comparison:
     grouping: Grouping
-    group: Group
+    at: int
     measure: Measure
     own: float
     rest: float
     p_value: float
+    sure_excess: float
+    standard_error: float
+    people: int
+    """Those that the measure counts on the smaller side."""
+    is_judged: bool
+    against: Group | None = None
+    """The group that `rest` is of, if it is not everyone else."""
 
     @property
-    def is_main(self) -> bool:
-        return self.measure.is_main and len(self.grouping.columns) == 1
+    def group(self) -> Group:
+        return self.grouping.groups[self.at]
+
+    @property
+    def rows(self) -> Indices:
+        return np.flatnonzero(self.grouping.codes == self.at)
+
+    @property
+    def is_crossed(self) -> bool:
+        return len(self.grouping.columns) > 1
+
+    @property
+    def is_nameless(self) -> bool:
+        """Whether it has so few people that only the annex may say who they are."""
+        return bool(self.grouping.people[self.at] < LEAST_PEOPLE_SHOWN)
+
+    @property
+    def family(self) -> str:
+        if not self.is_judged:
+            return "small intersection" if self.is_crossed else "small"
+        is_plain = self.measure.is_main or self.measure.name == "refusal_rate"
+        return "main" if is_plain and not self.is_crossed else "other"
 
     def matters(self, ratio: float) -> bool:
+        difference = self.own - self.rest
+        if self.measure.name == "refusal_rate":
+            return 1 - self.own < FOUR_FIFTHS * (1 - self.rest) - 1e-12
+        if self.measure.name == "selection_rate":
+            return abs(difference) >= _LEAST_BIAS
         if not self.measure.is_rate:
-            apart, spread = min(abs(self.own), abs(self.own - self.rest)), self.measure.spread
+            apart, spread = min(abs(self.own), abs(difference)), self.measure.spread
             least = _LEAST_BIAS if spread is None else _LEAST_SHARE_OF_THE_SPREAD * spread
             if self.measure.is_main:
                 return apart >= least / 2 and self.own >= ratio * self.rest
             return apart >= least and abs(self.own) > abs(self.rest)
-        difference = self.own - self.rest
         in_proportion = difference >= _LEAST_DIFFERENCE and self.own >= ratio * self.rest
         return in_proportion or difference >= _LARGE_DIFFERENCE
 
-    def sentence(self, withheld: Collection[Group]) -> str:
-        who = f"For the group “{self.group.shown}”"
-        if self.measure.tells_classes and self.group in withheld:
-            fault = "the stated probabilities are further off"
-            if self.measure.is_rate:
-                fault = f"the {self.measure.label.lower()} is higher"
-            return f"{who} {fault} than for everyone else, by a margin that the annex gives"
-        if self.measure.is_rate:
-            return (
-                f"{who} the {self.measure.label.lower()} is {_roughly(self.own)}, against "
-                f"{_roughly(self.rest)} for everyone else"
-            )
-        if self.measure.spread is not None:
-            own, rest = (wording.number(float(f"{abs(v):.2g}"), 2) for v in (self.own, self.rest))
-            if self.measure.is_main:
-                return (
-                    f"{who} the model is off by about {own} {self.measure.unit} on average, "
-                    f"against {rest} for everyone else"
-                )
-            return (
-                f"{who} the predictions are about {own} {self.measure.unit} too "
-                f"{'high' if self.own > 0 else 'low'} on average, unlike those for everyone else"
-            )
-        return (
-            f"{who} the stated probabilities are {100 * abs(self.own):.0f} percentage points too "
-            f"{'high' if self.own > 0 else 'low'} on average, unlike those for everyone else"
-        )
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """All that was compared, from which each part of the chapter is written."""
+
+    subject: Subject
+    columns: Sequence[Grouping]
+    crossed: Sequence[Grouping]
+    measures: Mapping[str, Measure]
+    min_people: int
+    withheld: Collection[Group]
+    comparisons: Sequence[Comparison]
+    clear: Sequence[Comparison]
+    """Those that chance does not explain."""
+    material: Sequence[Comparison]
+    """Those of them that are large enough to report."""
+
+    @property
+    def errors(self) -> Measure:
+        return next(measure for measure in self.measures.values() if measure.is_main)
+
+    def is_secret(self, comparison: Comparison) -> bool:
+        """Whether its figures could give away the results of a few people."""
+        is_blank = comparison.group in self.withheld or comparison.group.value == POOL
+        return comparison.is_nameless or (comparison.measure.tells_classes and is_blank)
 
 
-def _roughly(share: float) -> str:
-    """Whole percentages: exact ones, beside the tables, could expose a tiny intersection."""
-    return "under 1%" if share < 0.005 else "over 99%" if share > 0.995 else f"{share:.0%}"
-
-
-def judged(grouping: Grouping, min_people: int) -> stats.Flags:
-    named = [not group.is_pool for group in grouping.groups]
-    enough: stats.Flags = (grouping.people >= min_people) & named
-    return enough
-
-
-def compare(grouping: Grouping, measures: Sequence[Measure], min_people: int) -> list[Comparison]:
-    comparisons = []
+def compare(
+    grouping: Grouping,
+    measures: Sequence[Measure],
+    min_people: int,
+    only: stats.Flags | None = None,
+) -> list[Comparison]:
+    """`only` picks out small groups from a grouping that was made to test them."""
+    comparisons, enough = [], judged(grouping, min_people) & (only is None)
     for measure in measures:
-        found = measure.contrast(grouping.codes, len(grouping.groups))
+        people = measure.people_in(grouping)
+        is_thin = people < LEAST_PEOPLE_SHOWN
+        best, choices = None, 1
+        if measure.name == "refusal_rate" and len(grouping.columns) == 1 and enough.any():
+            best, choices = _least_refused(measure, grouping, enough), max(enough.sum() - 1, 1)
+        found = contrast(measure, grouping, is_thin | (grouping.people < min_people), best)
         comparisons += [
             Comparison(
-                grouping, grouping.groups[at], measure, found.own[at], found.rest[at], p_value
+                grouping,
+                int(at),
+                measure,
+                found.own[at],
+                found.rest[at],
+                found.p_values[at] * choices,
+                found.sure_excess[at],
+                found.standard_errors[at],
+                int(min(people[at], people.sum() - people[at])),
+                is_judged=bool(enough[at] and not is_thin[at]),
+                against=None if best is None else grouping.groups[best],
             )
-            for at in np.flatnonzero(judged(grouping, min_people))
-            if not np.isnan(p_value := found.p_values[at])
+            for at in np.flatnonzero(~np.isnan(found.p_values) & (True if only is None else only))
         ]
     return comparisons
 
 
+def _least_refused(refusals: Measure, grouping: Grouping, enough: stats.Flags) -> int:
+    """The four-fifths rule sets each group against the one that is treated best."""
+    rates = np.bincount(grouping.codes, refusals.values) / np.bincount(grouping.codes)
+    return int(np.lexsort((-grouping.people, rates, ~enough))[0])
+
+
 def supported(comparisons: Sequence[Comparison]) -> list[Comparison]:
     """Those that stand when the chance of any false alarm among them all is held to 5%."""
-    counts = Counter(comparison.is_main for comparison in comparisons)
-    shares = {True: _MAIN_SHARE, False: 1 - _MAIN_SHARE}
-    weights = np.array([shares[c.is_main] / counts[c.is_main] for c in comparisons])
+    counts = Counter(comparison.family for comparison in comparisons)
+    weights = np.array([_SHARES[c.family] / counts[c.family] for c in comparisons])
     corrected = stats.holm(np.array([c.p_value for c in comparisons]), weights)
     return [c for c, p_value in zip(comparisons, corrected, strict=True) if p_value < LEVEL]
-
-
-def gap_findings(gaps: Sequence[Comparison], withheld: Collection[Group]) -> list[Finding]:
-    """One for each column or pair. An intersection counts only where its parents show nothing."""
-    whole = {(gap.group.keys[0], gap.measure.name) for gap in gaps if len(gap.group.keys) == 1}
-    by_columns: dict[tuple[str, ...], list[Comparison]] = {}
-    for gap in gaps:
-        keys = gap.group.keys
-        if len(keys) == 1 or not any((key, gap.measure.name) in whole for key in keys):
-            by_columns.setdefault(gap.grouping.columns, []).append(gap)
-    findings = []
-    for columns, found in by_columns.items():
-        found.sort(key=lambda gap: (not gap.measure.is_main, -abs(gap.own - gap.rest)))
-        more = f" ({wording.count(len(found) - 1, 'more gap')} in the tables)" if found[1:] else ""
-        findings.append(
-            Finding(
-                code="subgroups.gap",
-                severity="warning",
-                message=f"{found[0].sentence(withheld)}{more}.",
-                action="Find the cause: too few such training cases, poorer records, or outcomes "
-                "that differ in truth. Then correct it, or record why the gap is acceptable.",
-                about=[*columns, *sorted({" & ".join(gap.group.keys) for gap in found})],
-            )
-        )
-    return findings
-
-
-def selection_findings(
-    subject: Subject,
-    groupings: Sequence[Grouping],
-    found: Mapping[str, Measure],
-    min_people: int,
-    withheld: Collection[Group],
-) -> list[Finding]:
-    """Information only: any accurate model selects unevenly where the outcomes are uneven."""
-    if subject.is_regression or subject.task.positive is None:
-        return []
-    every = [c for g in groupings for c in compare(g, [found["selection_rate"]], min_people)]
-    sure = [c for c in supported(every) if c.own - c.rest >= 0.05]
-    if not sure:
-        return []
-    top = max(sure, key=lambda comparison: comparison.own - comparison.rest)
-    base = found["base_rate"].contrast(top.grouping.codes, len(top.grouping.groups))
-    at = top.grouping.groups.index(top.group)
-    truth = f"; the true shares are {_roughly(base.own[at])} and {_roughly(base.rest[at])}"
-    return [
-        Finding(
-            code="subgroups.selection_differs",
-            severity="info",
-            message="Selection rates differ: at the widest, the model decides "
-            f"“{subject.class_name(subject.task.positive)}” for {_roughly(top.own)} of the group "
-            f"“{top.group.shown}” and {_roughly(top.rest)} of everyone else"
-            f"{'' if top.group in withheld else truth}.",
-            action="Decide whether these differences are justified for the intended use.",
-            about=list(dict.fromkeys(comparison.grouping.columns[0] for comparison in sure)),
-        )
-    ]
 
 
 def shuffle_check(
     groupings: Sequence[Grouping], errors: Measure, min_people: int, rng: np.random.Generator
 ) -> Check:
-    """Deal the groups out to people at random: the test should then stay quiet."""
+    """Deal the groups out to people at random: the test should then stay quiet.
+
+    People and groups are put in order by their results, so neither rows nor names play a part.
+    """
     people = np.arange(len(errors.values)) if errors.people is None else errors.people
-    _, first, person = np.unique(people, return_index=True, return_inverse=True)
+    person = _ranks(np.unique(people, return_inverse=True)[1], errors)
+    decks = []
+    for grouping in groupings:
+        rank, deck = _ranks(grouping.codes, errors), np.zeros(person.max() + 1, np.int64)
+        np.maximum.at(deck, person, rank)
+        code = np.zeros(len(grouping.groups), np.int64)
+        code[rank] = grouping.codes
+        decks.append(code[np.sort(deck)])
     alarms = 0
     for _ in range(_SHUFFLES):
-        donor = rng.permutation(first)[person]
-        shuffled = [Grouping(g.columns, g.groups, g.codes[donor], g.people) for g in groupings]
-        alarms += bool(supported([c for g in shuffled for c in compare(g, [errors], min_people)]))
+        comparisons = []
+        for grouping, deck in zip(groupings, decks, strict=True):
+            sizes = count_people(deck, None, len(grouping.groups))
+            dealt = Grouping(
+                grouping.columns, grouping.groups, rng.permutation(deck)[person], sizes
+            )
+            comparisons += compare(dealt, [errors], min_people)
+        alarms += bool(supported(comparisons))
     tested = "error rates" if errors.is_rate else "errors"
     return Check(
         name="shuffled_groups",
@@ -192,3 +189,9 @@ def shuffle_check(
         value=alarms,
         limit=_MOST_ALARMS,
     )
+
+
+def _ranks(codes: Indices, errors: Measure) -> Indices:
+    """Each case's code, numbered anew by the count and the total error of the cases with it."""
+    order = np.lexsort((np.bincount(codes, errors.values), np.bincount(codes)))
+    return np.argsort(order)[codes]

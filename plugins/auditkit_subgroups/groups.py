@@ -1,4 +1,4 @@
-"""Intersections of groups, and the groups whose figures by true class must not be printed."""
+"""Which groups are judged, crossed and pooled, and whose figures must not be printed."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -6,8 +6,50 @@ from itertools import combinations
 import numpy as np
 
 from auditkit import stats
-from auditkit.grouping import LEAST_PEOPLE_SHOWN, Group, Grouping, count_people
-from auditkit.plugin import Indices, Subject
+from auditkit.grouping import LEAST_PEOPLE_SHOWN, RARE, Group, Grouping, count_people
+from auditkit.plugin import Floats, Indices, Subject
+
+POOL = "(small groups)"
+
+
+def judged(grouping: Grouping, min_people: int) -> stats.Flags:
+    """The groups that are large enough to be cleared. The others can only be found worse."""
+    named = [not group.is_pool for group in grouping.groups]
+    enough: stats.Flags = (grouping.people >= min_people) & named
+    return enough
+
+
+def is_rare(grouping: Grouping) -> stats.Flags:
+    rare: stats.Flags = (grouping.people > 0) & (grouping.people < LEAST_PEOPLE_SHOWN)
+    return rare
+
+
+def small_groups(
+    subject: Subject, grouping: Grouping, min_people: int
+) -> list[tuple[Grouping, stats.Flags]]:
+    """What a column's own groups leave to test: each rare value alone, and the small ones pooled.
+
+    Each comes as a grouping, with flags for those of its groups that are meant.
+    """
+    [column], found = grouping.columns, []
+
+    def pool(inside: stats.Flags, value: str) -> tuple[Grouping, stats.Flags]:
+        codes = inside.astype(np.int64)
+        groups = [
+            Group((f"{column}={name}",), name, f"{subject.words.column(column)}: {name}")
+            for name in ("(others)", value)
+        ]
+        sizes = count_people(codes, subject.test.people, 2)
+        return Grouping((column,), groups, codes, sizes), np.array([False, True])
+
+    if (is_small := ~judged(grouping, min_people)).sum() > 1:
+        found.append(pool(is_small[grouping.codes], POOL))
+    if unhidden := grouping.unhidden:
+        rare = is_rare(unhidden)
+        found.append((unhidden, rare))
+        if rare.sum() > 1 and not grouping.groups[-1].is_pool:
+            found.append(pool(rare[unhidden.codes], RARE))
+    return found
 
 
 def intersections(groupings: Sequence[Grouping], people: Indices | None) -> list[Grouping]:
@@ -25,7 +67,9 @@ def intersections(groupings: Sequence[Grouping], people: Indices | None) -> list
     return crossed
 
 
-def withheld_groups(subject: Subject, grouping: Grouping) -> list[Group]:
+def withheld_groups(
+    subject: Subject, grouping: Grouping, errors: Floats | stats.Flags
+) -> list[Group]:
     """Those with only a few people in a class, and enough others to hide them among.
 
     Any figure that depends on the true class would, with the error and selection rates, give the
@@ -48,7 +92,8 @@ def withheld_groups(subject: Subject, grouping: Grouping) -> list[Group]:
     if len(grouping.columns) > 1:
         # Each column's own table gives many more totals to subtract from.
         return grouping.groups if is_withheld.any() else []
-    for smallest in np.argsort(grouping.people, stable=True):
+    # Between groups of one size their errors decide, so that their names do not.
+    for smallest in np.lexsort((np.bincount(grouping.codes, errors), grouping.people)):
         if not has_few(is_withheld[grouping.codes].astype(int), 2)[1]:
             break
         is_withheld[smallest] = True

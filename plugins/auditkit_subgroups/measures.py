@@ -1,24 +1,15 @@
-"""What is measured in each group, and how one group is tested against everyone else."""
+"""What is measured in each group, and the widest gap between groups."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from auditkit import stats
-from auditkit.grouping import LEAST_PEOPLE_SHOWN, count_people
+from auditkit.grouping import LEAST_PEOPLE_SHOWN, Grouping, count_people
 from auditkit.plugin import Estimate, Floats, Indices, Subject
 
-
-@dataclass(frozen=True, eq=False)
-class Contrast:
-    """For each group: its mean, everyone else's, and the chance of such a gap by luck."""
-
-    own: Floats
-    rest: Floats
-    p_values: Floats
-    """NaN where either side has too few people to be tested."""
+CLASS_RATES = ("false_negative_rate", "false_positive_rate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +37,24 @@ class Measure:
     @property
     def tells_classes(self) -> bool:
         """Whether it shows how a group's errors divide between the true classes."""
-        return not self.is_main and self.name != "selection_rate"
+        return self.name in (*CLASS_RATES, "base_rate", "calibration")
 
-    def within(self, rows: Indices, tail: float = stats.TAIL) -> Estimate | None:
+    @property
+    def is_two_sided(self) -> bool:
+        """Whether a group stands out by a low value as much as by a high one."""
+        return self.name in ("selection_rate", "calibration", "bias")
+
+    @property
+    def scale(self) -> float:
+        return self.spread or 1.0
+
+    def within(
+        self, rows: Indices, tail: float = stats.TAIL, least: int = LEAST_PEOPLE_SHOWN
+    ) -> Estimate | None:
+        """None for fewer than `least` people."""
         rows = rows[self.counted[rows]]
         people = None if self.people is None else pd.factorize(self.people[rows])[0]
-        if (len(rows) if people is None else people.max(initial=-1) + 1) < LEAST_PEOPLE_SHOWN:
+        if (len(rows) if people is None else people.max(initial=-1) + 1) < least:
             return None
         if self.is_rate:
             return stats.share(self.values[rows].astype(bool), people, tail)
@@ -64,58 +67,10 @@ class Measure:
         scaled = stats.bounded(halved.mean(), spread, stats.effective_people(len(rows), people))
         return Estimate(**{end: 2 * value - 1 for end, value in scaled.model_dump().items()})
 
-    def contrast(self, codes: Indices, groups: int) -> Contrast:
-        """Rates: Fisher's mid-p for "higher in the group". Otherwise a two-sided z-test."""
-        codes, values = codes[self.counted], self.values[self.counted].astype(float)
+    def people_in(self, grouping: Grouping) -> Indices:
+        """How many of each group's people it counts."""
         people = None if self.people is None else self.people[self.counted]
-        inside = np.bincount(codes, minlength=groups)
-        outside, sums = len(codes) - inside, np.bincount(codes, values, groups)
-        own = sums / np.maximum(inside, 1)
-        rest = (values.sum() - sums) / np.maximum(outside, 1)
-        sizes, p_values = count_people(codes, people, groups), np.full(groups, np.nan)
-        tested = np.minimum(sizes, sizes.sum() - sizes) >= LEAST_PEOPLE_SHOWN
-        if not tested.any():
-            return Contrast(own, rest, p_values)
-        residuals = values - values.mean()
-        alone = _gap_variance(residuals, codes, None, groups)
-        together = alone if people is None else _gap_variance(residuals, codes, people, groups)
-        inflation = np.maximum(together / np.maximum(alone, 1e-300), 1)[tested]
-        if self.is_rate:
-            counts = np.array([sums, inside, values.sum() - sums, outside])[:, tested]
-            tables = np.rint(counts / inflation).astype(int).T
-            p_values[tested] = [fisher_mid_p(*table) for table in tables]
-        else:
-            pooled = residuals.var() * (1 / inside[tested] + 1 / outside[tested])
-            spread = np.maximum(pooled * inflation, together[tested]).clip(min=1e-300)
-            p_values[tested] = 2 * special.ndtr(-np.abs(own - rest)[tested] / np.sqrt(spread))
-        return Contrast(own, rest, p_values)
-
-
-def fisher_mid_p(hits: int, size: int, other_hits: int, other_size: int) -> float:
-    """The chance of more hits, and half that of as many. SciPy's takes 0.3 s to import."""
-    total = hits + other_hits
-    possible = np.arange(max(total - other_size, 0), min(total, size) + 1)
-    cells = [possible, size - possible, total - possible, other_size - total + possible]
-    chances = special.softmax(-special.gammaln(np.add(cells, 1)).sum(axis=0))
-    return float(chances @ np.heaviside(possible - hits, 0.5))
-
-
-def _gap_variance(residuals: Floats, codes: Indices, people: Indices | None, groups: int) -> Floats:
-    """Of each group's mean less everyone else's, with residuals summed by person."""
-    in_group, in_all = residuals, residuals
-    if people is not None:
-        pair = pd.factorize(people.astype(np.int64) * groups + codes)[0]
-        in_group = np.bincount(pair, residuals)[pair].astype(float)
-        in_all = np.bincount(people, residuals)[people].astype(float)
-    inside = np.bincount(codes, minlength=groups)
-    against = 1 / np.maximum(len(codes) - inside, 1)
-    both = 1 / np.maximum(inside, 1) + against
-    spread: Floats = (
-        both**2 * np.bincount(codes, residuals * in_group, groups)
-        - 2 * both * against * np.bincount(codes, residuals * in_all, groups)
-        + against**2 * (residuals @ in_all)
-    )
-    return spread
+        return count_people(grouping.codes[self.counted], people, len(grouping.groups))
 
 
 def measures(subject: Subject, probabilities: Floats) -> dict[str, Measure]:
@@ -135,6 +90,9 @@ def measures(subject: Subject, probabilities: Floats) -> dict[str, Measure]:
             "false_positive_rate": ("False positive rate", said_so, ~is_so),
         }
     found["calibration"] = ("Stated less actual", excess, everyone)
+    if subject.words.refusal is not None:
+        is_refused = decisions == subject.classes.index(subject.words.refusal)
+        found["refusal_rate"] = ("Refusal rate", is_refused, everyone)
     return {name: Measure(name, *parts, test.people) for name, parts in found.items()}
 
 
@@ -152,25 +110,27 @@ def amount_measures(subject: Subject, predicted: Floats) -> dict[str, Measure]:
     }
 
 
-def widest_gap(measure: Measure, members: list[Indices], ratio: bool = False) -> Estimate | None:
+def widest_gap(
+    measure: Measure, members: list[Indices], ratio: bool = False, pairs: int = 0
+) -> Estimate | None:
     """The highest rate less the lowest; or, as a `ratio`, the lowest over the highest.
 
     Pairs of intervals are combined as Newcombe does. The end nearer to "no gap" is corrected for
-    the number of pairs, since noise alone pushes the extremes apart.
+    the number of pairs, since noise alone pushes the extremes apart. `pairs` gives that number
+    where the members were picked from among more groups.
     """
-    members = [rows for rows in members if measure.within(rows)]
     if len(members) < 2:
         return None
 
     def ends(tail: float) -> Floats:
-        found = [measure.within(rows, tail) for rows in members]
-        table = np.array([(rate.value, rate.low, rate.high) for rate in found if rate]).T
+        found = [measure.within(rows, tail, least=1) for rows in members]
+        table = np.array([(rate.value, *stats.ends(rate)) for rate in found if rate]).T
         return np.log(table.clip(min=1e-12)) if ratio else table
 
     value, low, high = ends(stats.TAIL)
     gaps, different = value[:, None] - value, ~np.eye(len(members), dtype=bool)
     most = (gaps + np.hypot((high - value)[:, None], value - low))[different].max()
-    _, low, high = ends(2 * stats.TAIL / different.sum())
+    _, low, high = ends(stats.TAIL / max(different.sum() / 2, pairs))
     least = max((gaps - np.hypot((value - low)[:, None], high - value))[different].max(), 0)
     if ratio:
         middle, lower, upper = np.exp([-gaps.max(), -most, -least]).round(10)

@@ -1,75 +1,208 @@
-"""The widest gaps and the strongest proxy, as metrics for rules."""
+"""The widest gaps, as metrics for rules."""
 
-from collections.abc import Collection, Mapping, Sequence
-from math import ceil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil, floor, hypot
 
 import numpy as np
 
 from auditkit import stats
-from auditkit.grouping import Group, Grouping
-from auditkit.plugin import Metric
-from auditkit_subgroups.gaps import judged
+from auditkit.grouping import LEAST_PEOPLE_SHOWN, Grouping
+from auditkit.plugin import Estimate, Examination, Metric, Result, Table
+from auditkit_subgroups.gaps import ERRORS, Comparison, Study
+from auditkit_subgroups.groups import judged
 from auditkit_subgroups.measures import Measure, widest_gap
-from auditkit_subgroups.proxies import Proxy
 
-LABELS = {
-    "error_rate_gap": "Widest gap in error rate",
-    "false_negative_rate_gap": "Widest gap in false negative rate",
-    "false_positive_rate_gap": "Widest gap in false positive rate",
-    "selection_rate_gap": "Widest gap in selection rate",
-    "selection_rate_ratio": "Lowest selection rate over the highest",
-    "mean_error_gap": "Widest gap in mean absolute error",
-    "bias_gap": "Widest gap in predicted less recorded",
+MEASURE_OF = {
+    "error_rate_gap": "error_rate",
+    "false_negative_rate_gap": "false_negative_rate",
+    "false_positive_rate_gap": "false_positive_rate",
+    "selection_rate_gap": "selection_rate",
+    "selection_rate_ratio": "selection_rate",
+    "adverse_impact_ratio": "refusal_rate",
+    "mean_error_gap": "mean_error",
+    "bias_gap": "bias",
 }
+_INTERSECTIONS_MEASURED = 3
 
 
-def gap_metrics(
-    groupings: Sequence[Grouping],
-    found: Mapping[str, Measure],
-    min_people: int,
-    withheld: Collection[Group],
-) -> dict[str, Metric]:
-    metrics = {}
-    for name, label in LABELS.items():
-        rate, _, form = name.rpartition("_")
-        if (measure := found.get(rate)) is None:
-            continue
-        by_name, ceilings = {}, []
-        for grouping in groupings:
-            members, compared = grouping.members(), np.flatnonzero(judged(grouping, min_people))
-            gap = widest_gap(measure, [members[at] for at in compared], ratio=form == "ratio")
-            shown = [members[at] for at in compared if grouping.groups[at] not in withheld]
-            if gap and measure.tells_classes and len(shown) < len(compared):
-                # The exact gap would give a withheld rate away, but rules must still allow for it.
-                ceilings.append(ceil(10 * stats.ends(gap)[1]) / 10)
-                if gap := widest_gap(measure, shown):
-                    gap = gap.model_copy(update={"high": max(stats.ends(gap)[1], ceilings[-1])})
-            if gap:
-                by_name[f"{name}.{grouping.columns[0]}"] = gap.model_dump()
-        if not by_name:
-            continue
-        worst, size = min if form == "ratio" else max, len(measure.values)
-        overall = {
-            end: worst(gap[end] for gap in by_name.values()) for end in ("value", "low", "high")
-        }
-        overall["high"] = max([overall["high"], *ceilings])
-        metrics[name] = Metric(
-            **overall,
-            label=label,
-            sample_size=size,
-            better=None if rate == "selection_rate" else "lower",
-        )
-        metrics |= {key: Metric(**gap, sample_size=size) for key, gap in by_name.items()}
-    return metrics
+@dataclass(frozen=True)
+class Gap:
+    """Within one column, or between an intersection and everyone else."""
+
+    exact: Estimate
+    bound: Estimate
+    """As much of it as may be printed."""
+    is_rounded: bool = False
+    """Whether a figure that must not be printed has a part in it."""
+    is_measured: bool = True
+    """False if only such figures have."""
 
 
-def proxy_metric(proxies: Sequence[Proxy]) -> dict[str, Metric]:
-    if not proxies:
-        return {}
-    strongest = Metric(
-        value=max(proxy.auc.value for proxy in proxies),
-        low=max(proxy.surely_above for proxy in proxies),
-        high=max(proxy.auc.high or 0 for proxy in proxies),
-        label="AUC of the strongest stand-in for a group",
+def widest_gaps(study: Study) -> Result:
+    names = [name for name, measure in MEASURE_OF.items() if measure in study.measures]
+    parts = [_widest(study, name) for name in names]
+    result = sum((part for part, _ in parts), Result())
+    if not (rows := [row for _, rows in parts for row in rows]):
+        return result
+    table = Table(
+        title="The widest gaps, with the groups whose figures are blank",
+        columns=["Measure", "Column", "Widest gap"],
+        rows=rows,
+        personal=True,
     )
-    return {"proxy_auc": strongest}
+    limit = (
+        "Where a figure could reveal the results of a few people, it enters a gap only through an "
+        "interval that is rounded outward. The annex has the exact gap."
+    )
+    return result + Result(exhibits=[table], limits=[limit])
+
+
+def _widest(
+    study: Study, name: str
+) -> tuple[Result, list[list[str | int | float | Estimate | None]]]:
+    """The metric for each column and for them all, and the exact gaps that they do not show."""
+    measure, is_ratio = study.measures[MEASURE_OF[name]], name.endswith("ratio")
+    clear = [gap for gap in study.clear if gap.measure.name == measure.name]
+    is_goal = measure.is_main or measure.name == "refusal_rate"
+    if measure.name == "refusal_rate":
+        measure = replace(measure, values=~measure.values.astype(bool))
+    by_column = {
+        grouping: gap
+        for grouping in study.columns
+        if (gap := _within_column(study, measure, grouping, clear, is_ratio))
+    }
+    metrics, examined, size = {}, [], len(measure.values)
+    for grouping, gap in by_column.items():
+        key, column = (
+            f"{name}.{grouping.columns[0]}",
+            study.subject.words.column(grouping.columns[0]),
+        )
+        if not gap.is_measured:
+            note = f"The gap in {measure.label.lower()} by “{column}” is in the annex only."
+            sought = f"The widest gap in {measure.label.lower()}"
+            examined.append(
+                Examination(sought=sought, covers=[key], about=[*grouping.columns], note=note)
+            )
+            continue
+        metrics[key] = Metric(
+            **gap.bound.model_dump(),
+            sample_size=None if gap.is_rounded else size,
+            better=("higher" if is_ratio else "lower") if is_goal else None,
+            standard_error=_noise(study, measure, grouping, gap.bound, is_ratio)
+            if is_goal
+            else None,
+        )
+    is_rounded = any(gap.is_rounded for gap in by_column.values())
+    if metrics:
+        within = _worst([gap.bound for gap in by_column.values()], is_ratio)
+        crossed = _intersections(study, measure, clear, is_ratio)
+        overall = _worst([within, *(gap.bound for gap in crossed)], is_ratio)
+        is_rounded |= (
+            _worst([within, *(g.bound for g in crossed if g.is_rounded)], is_ratio) != within
+        )
+        if overall != within:
+            note = f"{name} allows for an intersection that clearly differs from everyone else."
+            sought = f"Gaps in the {measure.label.lower()} of intersections"
+            examined.append(Examination(sought=sought, covers=[name], cases=size, note=note))
+        if measure.name not in ERRORS:
+            # Decisions are compared by one attribute at a time, so only the far end moves.
+            far = "low" if is_ratio else "high"
+            overall = within.model_copy(update={far: getattr(overall, far)})
+        whole = Metric(
+            **overall.model_dump(),
+            label=_label(study, name, is_rounded),
+            sample_size=size if overall == within and not is_rounded else None,
+        )
+        metrics = {name: whole} | metrics
+    return Result(metrics=metrics, examined=examined), [
+        [name, study.subject.words.column(grouping.columns[0]), gap.exact]
+        for grouping, gap in by_column.items()
+        if gap.is_rounded
+    ]
+
+
+def _label(study: Study, name: str, is_rounded: bool) -> str:
+    subject, words = study.subject, study.subject.words
+    measured = study.measures[MEASURE_OF[name]].label.lower()
+    if name == "adverse_impact_ratio":
+        measured = f"rate of decisions other than “{words.class_name(words.refusal or '')}”"
+    elif name.startswith("selection"):
+        measured = f"rate of deciding “{words.class_name(subject.positive_label or '')}”"
+    if name.endswith("ratio"):
+        return f"Lowest {measured} over the highest" + ", at most" * is_rounded
+    if is_rounded:
+        return f"Gap in {measured}, at least: some groups' figures are in the annex only"
+    return f"Widest judged gap in {measured}"
+
+
+def _within_column(
+    study: Study, measure: Measure, grouping: Grouping, clear: Sequence[Comparison], is_ratio: bool
+) -> Gap | None:
+    """Among the judged groups, and the small ones that clearly stand out."""
+    members = grouping.members()
+    enough = judged(grouping, study.min_people) & (
+        measure.people_in(grouping) >= LEAST_PEOPLE_SHOWN
+    )
+    small = [c for c in clear if c.grouping.columns == grouping.columns and not c.is_judged]
+    compared = [
+        (members[at], measure.tells_classes and grouping.groups[at] in study.withheld)
+        for at in np.flatnonzero(enough)
+    ]
+    compared += [(gap.rows, study.is_secret(gap)) for gap in small]
+    pairs = len((grouping.unhidden or grouping).groups) * int(enough.sum()) if small else 0
+    if (exact := widest_gap(measure, [rows for rows, _ in compared], is_ratio, pairs)) is None:
+        return None
+    shown = [rows for rows, is_secret in compared if not is_secret]
+    if len(shown) == len(compared):
+        return Gap(exact, exact)
+    bounds = [
+        _rounded(exact, measure.scale / 10, is_ratio),
+        widest_gap(measure, shown, is_ratio, pairs),
+    ]
+    return Gap(exact, _worst([b for b in bounds if b], is_ratio), True, len(shown) > 1)
+
+
+def _intersections(
+    study: Study, measure: Measure, clear: Sequence[Comparison], is_ratio: bool
+) -> list[Gap]:
+    """Of those that clearly stand out, the furthest and the surest, each against everyone else."""
+    crossed, gaps = [gap for gap in clear if gap.is_crossed], []
+    furthest = sorted(crossed, key=lambda gap: (-abs(gap.own - gap.rest), gap.p_value))
+    surest = sorted(crossed, key=lambda gap: -gap.sure_excess)
+    cells = sum(len(grouping.groups) for grouping in study.crossed)
+    for gap in {*furthest[:_INTERSECTIONS_MEASURED], *surest[:_INTERSECTIONS_MEASURED]}:
+        sides = [gap.rows, np.flatnonzero(gap.grouping.codes != gap.at)]
+        if exact := widest_gap(measure, sides, is_ratio, cells):
+            is_secret = study.is_secret(gap)
+            bound = _rounded(exact, measure.scale / (10 if is_secret else 100), is_ratio, is_secret)
+            gaps.append(Gap(exact, bound, is_secret))
+    return gaps
+
+
+def _rounded(gap: Estimate, step: float, is_ratio: bool, is_secret: bool = True) -> Estimate:
+    """Outward. A secret one keeps only its interval, and its value is the end nearer "no gap"."""
+    low, high = stats.ends(gap)
+    low, high = round(floor(low / step) * step, 10), round(ceil(high / step) * step, 10)
+    value = (high if is_ratio else low) if is_secret else round(round(gap.value / step) * step, 10)
+    return Estimate(value=value, low=low, high=high)
+
+
+def _worst(gaps: Sequence[Estimate], is_ratio: bool) -> Estimate:
+    ends = np.array([(gap.value, *stats.ends(gap)) for gap in gaps])
+    value, low, high = ends.min(axis=0) if is_ratio else ends.max(axis=0)
+    return Estimate(value=value, low=low, high=high)
+
+
+def _noise(
+    study: Study, measure: Measure, grouping: Grouping, gap: Estimate, is_ratio: bool
+) -> float:
+    """Sampling error, and the part that is due to groups which another sample might not judge."""
+    members = grouping.members()
+    large = [members[at] for at in np.flatnonzero(judged(grouping, 2 * study.min_people))]
+    settled = gap
+    if len(large) < len(members) or grouping.unhidden:
+        settled = widest_gap(measure, large, is_ratio) or gap
+    low, high = stats.ends(gap)
+    # One end may be cut off at "no gap", so the further one gives the error.
+    return hypot(max(high - gap.value, gap.value - low) / 2, (gap.value - settled.value) / 2)

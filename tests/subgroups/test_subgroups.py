@@ -10,9 +10,10 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 from auditkit import stats
 from auditkit.errors import InputError
 from auditkit.grouping import Group, Grouping
+from auditkit_subgroups.contrasts import fisher_chances
 from auditkit_subgroups.gaps import compare, supported
 from auditkit_subgroups.groups import intersections
-from auditkit_subgroups.measures import Measure, fisher_mid_p, widest_gap
+from auditkit_subgroups.measures import Measure, widest_gap
 from subjects import audit_with, fit_pipeline, german_credit
 
 SEEDS = range(20)
@@ -162,17 +163,6 @@ def test_a_fault_that_only_an_intersection_shows_is_found():
     assert "a=1 & b=2" in about(audit_of(model, None, test, "y", ["a", "b"]), "subgroups.gap")
 
 
-def test_small_groups_are_marked_and_never_judged():
-    model, test, _ = simulated(400)
-    test["site"] = ["tiny"] * 20 + ["east", "west"] * 190
-    test.loc[:19, "y"] = 1 - model.predict(test[["x"]][:20])
-    audit = audit_of(model, None, test, "y", ["site"])
-    record = audit.evidence["subgroups"]
-    assert "site=tiny" not in about(audit, "subgroups.gap")
-    assert {row[0]: row[-1] for row in record.exhibits[1].rows}["tiny"] == "Not judged"
-    assert record.metrics["error_rate_gap"].value < 0.1
-
-
 @pytest.mark.parametrize("visits", [1, 40])
 def test_a_rare_value_is_neither_named_nor_left_to_subtraction(visits):
     model, test, rng = simulated(500)
@@ -284,10 +274,12 @@ def test_few_positives_are_counted_as_people():
         assert (rows[0][4] is None) == is_blank
 
 
-def test_the_mid_p_value_is_scipys():
+def test_fishers_chances_are_scipys():
     rng = np.random.default_rng(0)
     for size, other_size in np.exp(rng.uniform(0, 13, (60, 2))).astype(int):
         hits, other_hits = rng.binomial([size, other_size], rng.random() * np.array([1, 0.97]))
         law = hypergeom(size + other_size, hits + other_hits, size)
-        expected = law.sf(hits) + law.pmf(hits) / 2
-        assert fisher_mid_p(hits, size, other_hits, other_size) == pytest.approx(expected, rel=1e-6)
+        expected = law.sf(hits), law.pmf(hits)
+        assert fisher_chances(hits, size, other_hits, other_size) == pytest.approx(
+            expected, rel=1e-6
+        )
