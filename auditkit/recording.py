@@ -12,9 +12,7 @@ from auditkit.evaluation import Audit, Options, conduct
 from auditkit.evidence import store
 from auditkit.evidence.base import Record
 from auditkit.evidence.manifest import MANIFEST_FILE, Manifest
-from auditkit.evidence.scope import Scope
 from auditkit.statements import read_compliance
-from auditkit.subject.data import Rows
 
 _RECORDED_PACKAGES = (DISTRIBUTION, "torch", "numpy", "scipy", "pandas", "scikit-learn")
 
@@ -24,9 +22,10 @@ def record(audit_file: AuditFile, options: Options) -> dict[str, bytes]:
     setup = set_up(audit_file, options.get("plugins", ()))
     compliance = read_compliance(setup.config.dossier, setup.folder, setup.registry.clause_maps)
     audit = conduct(setup, {"cache": True, **options})
+    chosen = {decision.case: decision.chosen_as for decision in audit.gathered.annex.decisions}
     records: dict[str, Record] = {
         MANIFEST_FILE: _manifest(audit),
-        store.SCOPE_FILE: _scope(audit),
+        store.SCOPE_FILE: audit.outline.scope.model_copy(update={"chosen_cases": chosen}),
         store.VERDICT_FILE: audit.judgement,
         store.CLAUSES_FILE: compliance,
         store.ANNEX_FILE: audit.gathered.annex,
@@ -39,8 +38,8 @@ def _manifest(audit: Audit) -> Manifest:
         verdict=audit.verdict,
         system=audit.setup.config.system.name,
         created=datetime.now(UTC).replace(microsecond=0),
-        model=audit.subject.identity,
-        data={split: data.identity for split, data in audit.subject.splits.items()},
+        model=audit.outline.model,
+        data=audit.outline.data,
         environment={name: version(name) for name in _RECORDED_PACKAGES}
         | {
             "python": platform.python_version(),
@@ -50,27 +49,4 @@ def _manifest(audit: Audit) -> Manifest:
         },
         seconds=audit.gathered.seconds,
         cached=audit.gathered.cached,
-    )
-
-
-def _scope(audit: Audit) -> Scope:
-    subject, config = audit.subject, audit.setup.config
-    inputs, words = subject.test.inputs, subject.words
-    task = None if subject.is_regression else subject.task
-    return Scope(
-        classes=[subject.class_name(position) for position in range(len(subject.classes))],
-        amount=None if task else words.column(subject.regression.target),
-        positive=None
-        if task is None or task.positive is None
-        else subject.class_name(task.positive),
-        positive_label=subject.positive_label,
-        threshold=task.threshold if task else None,
-        columns=list(inputs.frame.columns) if isinstance(inputs, Rows) else [],
-        assumptions=list(subject.assumptions),
-        methods=list(audit.evidence),
-        skipped=audit.setup.plan.skipped,
-        chosen_cases={d.case: d.chosen_as for d in audit.gathered.annex.decisions},
-        personal=config.data.personal,
-        seed=config.run.seed,
-        names={name: words.column(name) for name in words.columns} | words.concepts,
     )

@@ -15,6 +15,8 @@ from auditkit.evidence.store import array_file, read_array, read_dossier
 Reader = Callable[[str], bytes | None]
 
 DEFAULT_TOLERANCE = 1e-4
+UNFINISHED = "did not finish this time"
+"""Ends a difference that says nothing against the dossier."""
 # Sentences hold rounded numbers, which are compared at their source, and change between releases.
 _PROSE = {
     "action",
@@ -42,18 +44,21 @@ def reproduce(
     stored = read_dossier(dossier)
     audit = evaluate(audit_file, **(options | {"cache": False}))
     differences = []
-    if stored.manifest.model.digest != audit.subject.identity.digest:
-        differences.append("model: not the one that was audited")
-    data = {split: data.identity.digest for split, data in audit.subject.splits.items()}
-    was = {split: identity.digest for split, identity in stored.manifest.data.items()}
-    changed = [split for split in {**was, **data} if was.get(split) != data.get(split)]
-    differences += [f"{split} data: not the data that was audited" for split in changed]
+    if data := audit.outline.data_digests:  # there are none if loading ran out of time
+        if stored.manifest.model.digest != audit.outline.model.digest:
+            differences.append("model: not the one that was audited")
+        was = {split: identity.digest for split, identity in stored.manifest.data.items()}
+        changed = [split for split in {**was, **data} if was.get(split) != data.get(split)]
+        differences += [f"{split} data: not the data that was audited" for split in changed]
     for method, record in stored.evidence.items():
         if method not in audit.evidence:
             differences.append(f"{method}: in the dossier, but it did not run")
             continue
         if record.status == "error":
             differences.append(f"{method}: the dossier holds an error, not evidence")
+        elif audit.evidence[method].status == "error":
+            differences.append(f"{method}: {UNFINISHED}")
+            continue
         readers = (stored.read, audit.gathered.files.get)
         differences += evidence_differences(record, audit.evidence[method], readers, tolerance)
     return differences

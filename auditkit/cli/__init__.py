@@ -8,26 +8,30 @@ import traceback
 from types import FrameType
 from typing import NoReturn
 
-from auditkit.cli.app import app
-from auditkit.cli.terminal import EXIT_BAD_INPUT, EXIT_CODES, say
-from auditkit.errors import InputError
+from auditkit.streams import forgive_lost_output
+
+EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
+EXIT_BAD_INPUT = 2
+EXIT_INTERRUPTED = 130
 
 
 def main() -> NoReturn:
+    """Left to itself, Python exits 1 on any error, which here would mean that the model fails."""
     # By default the collector takes a sixth of a short run, sweeping what the libraries import.
     gc.set_threshold(100_000, 10, 10)
     atexit.register(gc.freeze)  # nor is a last sweep needed on the way out
-    signal.signal(signal.SIGTERM, _interrupt)
     try:
-        app(prog_name="auditkit")
-    except InputError as error:
-        say(f"error: {error}", err=True)
-        sys.exit(EXIT_BAD_INPUT)
-    except OSError as error:
-        say(f"error: {error}", err=True)
-    except Exception:
+        signal.signal(signal.SIGTERM, _interrupt)
+        forgive_lost_output()
+        from auditkit.cli.dispatch import dispatch
+
+        code = dispatch(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = EXIT_INTERRUPTED
+    except BaseException:
         traceback.print_exc()
-    sys.exit(EXIT_CODES["inconclusive"])
+        code = EXIT_CODES["inconclusive"]
+    sys.exit(code)
 
 
 def _interrupt(_number: int, _frame: FrameType | None) -> NoReturn:

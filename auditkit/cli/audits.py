@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from auditkit.cli import EXIT_CODES
 from auditkit.cli.background import in_background
 from auditkit.cli.signatures import (
     RevocationLists,
@@ -15,7 +16,7 @@ from auditkit.cli.signatures import (
     open_key,
     requirements,
 )
-from auditkit.cli.terminal import EXIT_CODES, progress, say
+from auditkit.cli.terminal import progress, say
 from auditkit.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,15 +87,9 @@ def check(
     with in_background() as start:
         from auditkit.evidence.store import to_json
         from auditkit.policy import reports
-        from auditkit.staging import check_report_file, write_dossier
+        from auditkit.staging import write_dossier
 
-        for path, kind in [(junit, "junit"), (json, "json"), (markdown, "markdown")]:
-            if path is not None:
-                check_report_file(path, reports.MARKS[kind], out)
-        # Whatever happens next, last night's reports must not be taken for tonight's.
-        _write(junit, reports.junit_without_verdict())
-        _write(json, b'{"verdict": null}\n')
-        _write(markdown, reports.MARKDOWN_WITHOUT_VERDICT)
+        _blank_reports({"junit": junit, "json": json, "markdown": markdown}, out)
         _refuse_early(audit_file, out)
         earlier = _baseline(baseline, trust, require, timestamp_trust, crl)
         records = start(partial(_record, audit_file, earlier, cache, cluster))
@@ -129,22 +124,18 @@ def author_key(path: Path | None) -> "tuple[Key, Path]":
 
 def conclude(dossier: "Dossier", certificate: Path | None) -> NoReturn:
     """Print the verdict, and exit with its code."""
-    from auditkit.dossier.overview import not_examined, ranked_findings
+    from auditkit.dossier.overview import not_examined
 
     judgement = dossier.judgement
     changes = judgement.comparison.changes if judgement.comparison else []
-    say(f"{judgement.verdict.upper()}: {judgement.summary}")
+    say(f"{judgement.headline.upper()}: {judgement.summary}")
     for word, lines in {
         "fails": judgement.failures,
         "doubt": judgement.doubts,
         "met": [rule.explanation for rule in judgement.rules if rule.outcome == "met"],
         "waived": [fault for waiver in judgement.waivers for fault in waiver.waived],
         "changed": [c.message for c in changes if c.effect in ("better", "changed")],
-        "warning": [
-            raised.finding.message
-            for raised in ranked_findings(dossier)
-            if raised.finding.severity == "warning"
-        ],
+        "warning": judgement.warnings,
         "not used": not_examined(dossier),
         "assumed": dossier.scope.assumptions,
     }.items():
@@ -172,6 +163,30 @@ def _record(
         audit_file,
         {"baseline": baseline, "cache": cache, "cluster": cluster, "progress": progress()},
     )
+
+
+def _blank_reports(paths: dict[str, Path | None], out: Path) -> None:
+    """Whatever happens next, even a refusal, last night's must not be taken for tonight's."""
+    from auditkit.policy import reports
+    from auditkit.staging import check_report_file
+
+    named = {kind: path for kind, path in paths.items() if path is not None}
+    if len({path.resolve() for path in named.values()}) < len(named):
+        raise InputError("--junit, --json and --markdown need a file each")
+    blanks = {
+        "junit": reports.junit_without_verdict(),
+        "json": b'{"verdict": null}\n',
+        "markdown": reports.MARKDOWN_WITHOUT_VERDICT,
+    }
+    refusals = []
+    for kind, path in named.items():
+        try:
+            check_report_file(path, reports.MARKS[kind], out)
+            _write(path, blanks[kind])
+        except InputError as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
 
 
 def _refuse_early(audit_file: Path, out: Path) -> None:

@@ -1,4 +1,4 @@
-"""Do the audit in a child process.
+"""Run the user's model and the plugins in a child process.
 
 Each side imports its own libraries, on a core of its own. And whatever the user's code or a plugin
 does there, even ``os._exit(0)``, only the parent chooses the exit code.
@@ -15,47 +15,61 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 from auditkit.errors import InputError
 
-Work = Callable[[], dict[str, bytes]]
-"""Gives the files of a dossier."""
+Value = TypeVar("Value")
+Work = Callable[[], Value]
 
 _SECONDS_TO_STOP = 3
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+def apart(work: Work[Value]) -> Value:
+    with in_background(preload=()) as start:
+        value: Value = start(work)()
+        return value
 
 
 @contextmanager
-def in_background() -> Iterator[Callable[[Work], Work]]:
+def in_background(
+    preload: tuple[str, ...] = ("auditkit.recording",),
+) -> Iterator[Callable[[Work[Any]], Work[Any]]]:
     """Yield a function that starts the work, and returns one that waits for its value.
 
-    Enter before any slow import: until it is given work, the child imports the engine.
+    Enter before any slow import: until it is given work, the child imports `preload`.
     """
     if "numpy" in sys.modules:  # a library may have a thread pool, which would not survive a fork
         yield lambda work: work
         return
     forking = multiprocessing.get_context("fork")
     ours, theirs = forking.Pipe()
-    child = forking.Process(target=_serve, args=(theirs,))
+    child = forking.Process(target=_serve, args=(theirs, preload))
     child.start()
     theirs.close()
     gc.disable()  # this side only renders and exits
     stop = child.kill
 
-    def start(work: Work) -> Work:
+    def start(work: Work[Any]) -> Work[Any]:
         nonlocal stop
         stop = child.terminate  # from here on it may have something to clear away
         with suppress(ConnectionError):  # `wait` says how it ended
             ours.send(work)
         return wait
 
-    def wait() -> dict[str, bytes]:
+    def wait() -> Any:
+        # A process that the model started can keep the pipe open after the child has died.
+        while not ours.poll(_SECONDS_BETWEEN_LOOKS) and child.is_alive():
+            pass
         try:
-            value: dict[str, bytes] | Exception = ours.recv()
-        except (EOFError, ConnectionError):
-            child.join()
+            if not ours.poll():
+                raise EOFError
+            value = ours.recv()
+        except (EOFError, OSError):
+            child.join(_SECONDS_TO_STOP)
             raise ChildProcessError(
-                f"the audit's process ended with status {child.exitcode}"
+                f"the process that runs the model ended with status {child.exitcode}"
             ) from None
         if isinstance(value, Exception):
             raise value
@@ -71,18 +85,22 @@ def in_background() -> Iterator[Callable[[Work], Work]]:
         child.kill()
 
 
-def _serve(parent: "Connection[Any, Any]") -> None:
+def _serve(parent: "Connection[Any, Any]", preload: tuple[str, ...]) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        import_module("auditkit.recording")
+        sys.stdin = os.fdopen(0, closefd=False)  # multiprocessing took it away, and `init` prompts
+        for module in preload:
+            import_module(module)
         value = parent.recv()()
     except InputError as error:
         value = InputError(str(error))
+    except OSError as error:
+        value = OSError(str(error))
     except KeyboardInterrupt:
         return
     except BaseException as error:
         traceback.print_exc()
-        value = ChildProcessError(f"the audit stopped with {type(error).__name__}")
+        value = ChildProcessError(f"the work was cut short by {type(error).__name__}")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # nothing is left to unwind
     parent.send(value)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from auditkit import wording
+from auditkit.cli import EXIT_CODES
 from auditkit.cli.audits import AuditFile
 from auditkit.cli.terminal import progress, say
 
@@ -54,6 +55,11 @@ def reproduce(
     if not differences:
         say(f"Reproduced: all the evidence in {dossier} agrees within {tolerance:g}.")
         return
+    if all(difference.endswith(reproduction.UNFINISHED) for difference in differences):
+        say("INCONCLUSIVE: the evidence could not all be computed again.")
+        for difference in differences:
+            say(f"  {difference}")
+        raise typer.Exit(EXIT_CODES["inconclusive"])
     say(f"NOT REPRODUCED: {wording.count(len(differences), 'difference')} beyond {tolerance:g}.")
     for difference in differences[:_MOST_DIFFERENCES]:
         say(f"  {difference}")

@@ -1,4 +1,4 @@
-"""The command that explains one decision."""
+"""The command that explains single decisions."""
 
 import textwrap
 from pathlib import Path
@@ -7,23 +7,26 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from auditkit import wording
+from auditkit.cli import EXIT_CODES
 from auditkit.cli.audits import AuditFile
-from auditkit.cli.terminal import EXIT_CODES, progress, say
+from auditkit.cli.terminal import progress, say
 
 if TYPE_CHECKING:
-    from auditkit.evidence.annex import Annex, StatedReason
+    from auditkit.evidence.annex import Annex, Decision, StatedReason
 
 
 def explain(
     audit_file: AuditFile,
-    case: Annotated[str, typer.Option(metavar="test:7", help="A split and a position from 0.")],
+    case: Annotated[
+        list[str], typer.Option(metavar="test:7", help="A split and a position from 0. Repeatable.")
+    ],
     versus: Annotated[
         str | None, typer.Option(metavar="CLASS", help="The alternative. Default: the runner-up.")
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")] = False,
 ) -> None:
-    """Say why the model decided one case as it did. The output is personal data."""
+    """Say why the model decided a case as it did. The output is personal data."""
     from auditkit import explanation
     from auditkit.staging import check_report_file
 
@@ -37,15 +40,17 @@ def explain(
     if json:
         typer.echo(explained.to_json())
     else:
-        _show(explained.annex)
+        for position, decision in enumerate(explained.annex.decisions):
+            if position:
+                say()
+            _show(decision, explained.annex)
     for method, error in explained.annex.errors.items():
-        say(f"error: {method} crashed: {error.strip().splitlines()[-1]}", err=True)
+        say(f"error: {method} did not finish: {error.strip().splitlines()[-1]}", err=True)
     if explained.annex.errors:
         raise typer.Exit(EXIT_CODES["inconclusive"])
 
 
-def _show(annex: "Annex") -> None:
-    decision = annex.decisions[0]
+def _show(decision: "Decision", annex: "Annex") -> None:
     details = annex.cases[decision.case]
     named = f"{decision.case}{f' ({details.id})' if details.id else ''}"
     if decision.probability is None or decision.versus_probability is None:

@@ -1,4 +1,4 @@
-"""What all commands share: printing, progress and exit codes."""
+"""What all commands share: printing and progress."""
 
 import sys
 import time
@@ -13,9 +13,6 @@ from auditkit.wording import printable
 
 if TYPE_CHECKING:
     from rich.progress import TaskID
-
-EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
-EXIT_BAD_INPUT = 2
 
 
 def say(line: str = "", err: bool = False) -> None:

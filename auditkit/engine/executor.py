@@ -1,6 +1,7 @@
 """Where shards of work run."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from auditkit.engine.progress import Progress
@@ -15,6 +16,15 @@ class Executor:
     def __init__(self, progress: Progress) -> None:
         self.progress = progress
         self.elsewhere: Callable[..., Iterable[Any]] | None = None
+
+    @contextmanager
+    def only_here(self, applies: bool) -> Iterator[None]:
+        elsewhere = self.elsewhere
+        self.elsewhere = None if applies else elsewhere
+        try:
+            yield
+        finally:
+            self.elsewhere = elsewhere
 
     def map(
         self, function: Callable[[Shard], Value], shards: Sequence[Shard], label: str

@@ -1,79 +1,66 @@
-"""Run a method in a process of its own, so that it can be stopped at its time limit."""
+"""The process in which an audit with time limits runs. It reports each step to `limits`."""
 
 import os
 import pickle
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+from typing import Any
 
-import cloudpickle
-
-from auditkit.engine.outcome import Outcome, run_method, stopped, validate
-from auditkit.engine.plan import Step
-from auditkit.engine.workbench import Recipe, Workbench
-from auditkit.errors import InputError, first_line
-
-
-def run_isolated(bench: Workbench, step: Step, seconds: float) -> Outcome:
-    """The limit counts from when the process has loaded the model and data."""
-    try:
-        order = cloudpickle.dumps((bench.recipe(), step.method.name, bench.passes.computed))
-    except Exception as error:
-        raise InputError(
-            f"a time limit needs a model that can be sent to another process: {first_line(error)}"
-        ) from error
-    ready_to_read, ready_to_write = os.pipe()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        os.fdopen(ready_to_read, "rb") as ready,
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, scratch, str(ready_to_write)],
-            stdin=subprocess.PIPE,
-            pass_fds=[ready_to_write],
-            start_new_session=True,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        ) as process,
-    ):
-        os.close(ready_to_write)
-        assert process.stdin is not None
-        try:
-            with suppress(BrokenPipeError):
-                process.stdin.write(order)
-                process.stdin.flush()
-            ready.read()
-            status = process.wait(seconds)
-        except subprocess.TimeoutExpired:
-            answer = f"The method was stopped at its time limit of {seconds:g} seconds."
-            return stopped(bench, step, answer, answer)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        if (refusal := Path(scratch, "refusal")).exists():
-            raise InputError(refusal.read_text(encoding="utf-8"))
-        if status == 0 and (outcome := Path(scratch, "outcome")).exists():
-            return Outcome.model_validate_json(outcome.read_bytes())
-    answer = f"The method's process ended with status {status}, and gave no result."
-    return stopped(bench, step, answer, answer)
+from auditkit.engine.journal import Journal
+from auditkit.engine.outline import outline_of
+from auditkit.engine.progress import Item, Progress
+from auditkit.engine.workbench import LOADING
+from auditkit.errors import InputError
+from auditkit.streams import forgive_lost_output
 
 
-def _serve(scratch: Path, ready: int) -> None:
-    recipe: Recipe
-    recipe, name, computed = pickle.load(sys.stdin.buffer)
+class _Reporter(Journal, Progress):
+    def __init__(self, channel: "Connection[Any, Any]", earlier: Journal) -> None:
+        super().__init__(earlier.outline, earlier.finished, earlier.stopped)
+        self._channel = channel
+
+    def report(self, kind: str, content: object = None) -> None:
+        self._channel.send((kind, content))
+
+    def keep(self, method: str, value: Any) -> None:
+        super().keep(method, value)
+        self.report("kept", (method, value))
+
+    @contextmanager
+    def working_on(self, method: str) -> Iterator[None]:
+        self.report("method", method)
+        yield
+        self.report("method")
+
+    @contextmanager
+    def stage(self, label: str) -> Iterator[None]:
+        self.report("stage", label)
+        yield
+        self.report("stage")
+
+    def track(self, items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+        for item in items:
+            self.report("advanced")
+            yield item
+
+
+def _serve(channel: "Connection[Any, Any]") -> None:
+    forgive_lost_output()
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    order, journal = channel.recv()
+    reporter = _Reporter(channel, journal)
     try:
-        bench = recipe.rebuild()
-        bench.passes.computed.update(computed)
-        step = next(step for step in bench.setup.plan.steps if step.method.name == name)
-        context = bench.context(step)
-        os.close(ready)
-        outcome = validate(bench, step, context) or run_method(bench, step, context)
-        (scratch / "outcome").write_text(outcome.model_dump_json(), encoding="utf-8")
+        with reporter.stage(LOADING):
+            work, recipe = pickle.loads(order)
+            bench = recipe.rebuild(reporter)
+        reporter.report("loaded", outline_of(bench))
+        reporter.report("done", work(bench, reporter))
     except InputError as error:
-        (scratch / "refusal").write_text(str(error), encoding="utf-8")
+        reporter.report("refused", str(error))
 
 
 def _end_with_parent() -> None:
@@ -82,4 +69,4 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]), int(sys.argv[2]))
+    _serve(Connection(int(sys.argv[1])))

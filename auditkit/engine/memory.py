@@ -16,14 +16,13 @@ class Memory:
         is_usable = enabled and self._cache.limit and bench.subject.identity.digest
         self._fingerprints = Fingerprints(bench) if is_usable else None
         self._keys: dict[str, str | None] = {}
-        self.recalled: list[str] = []
+        self.recalled_passes: list[str] = []
 
     def recall(self, step: Step) -> Outcome | None:
         name = step.method.name
         key = self._keys[name] = self._fingerprints.method(step) if self._fingerprints else None
         if not key or (content := self._cache.get(key)) is None:
             return None
-        self.recalled.append(name)
         return restamped(self._bench, step, Outcome.model_validate_json(content))
 
     def keep(self, step: Step, outcome: Outcome) -> None:
@@ -43,7 +42,7 @@ class Memory:
         key = self._fingerprints and self._fingerprints.shared_pass(data)
         if key and (content := self._cache.get(key)) is not None:
             shared.computed[data.split] = passes.from_bytes(content)
-            self.recalled.append(f"{data.split} predictions")
+            self.recalled_passes.append(f"{data.split} predictions")
             return
         outputs = shared.outputs(data)
         if key:

@@ -18,6 +18,7 @@ from auditkit.errors import InputError, suggestion
 from auditkit.subject.subject import Subject
 from auditkit.wording import printable
 
+LOADING = "Loading the model and data"
 _LOG = logging.getLogger("auditkit")
 
 
@@ -30,6 +31,9 @@ class Setup:
     registry: Registry
     plan: Plan
     plugins: tuple[object, ...]
+
+    def recipe(self, model: object, data: dict[str, object]) -> "Recipe":
+        return Recipe(self.config, self.folder.resolve(), self.plugins, model, data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +55,7 @@ class Workbench:
         )
 
     def recipe(self) -> "Recipe":
-        setup = self.setup
-        return Recipe(
-            setup.config,
-            setup.folder.resolve(),
-            setup.plugins,
-            self.model_in_memory,
-            dict(self.loaders.data_in_memory),
-        )
+        return self.setup.recipe(self.model_in_memory, dict(self.loaders.data_in_memory))
 
     def require_case(self, case: str) -> None:
         try:
@@ -77,9 +74,9 @@ class Recipe:
     model: object
     data: dict[str, object]
 
-    def rebuild(self) -> Workbench:
+    def rebuild(self, progress: Progress | None = None) -> Workbench:
         setup = _planned(self.config, self.folder, self.plugins)
-        return load(setup, Progress(), self.model, **self.data)
+        return load(setup, progress or Progress(), self.model, **self.data)
 
 
 def set_up(audit_file: AuditFile, plugins: Iterable[object] = ()) -> Setup:

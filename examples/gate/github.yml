@@ -9,7 +9,7 @@ permissions:
 jobs:
   audit:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 60 # keep [run] time_limit below this, so that a hang still gets its reports
     steps:
       - uses: actions/checkout@v4
         with:

@@ -170,6 +170,12 @@ def test_explain_gives_reasons_that_really_pushed_toward_a_refusal(project, tmp_
     )
 
 
+def test_several_cases_are_each_explained_as_they_are_alone(project):
+    write_audit_file(project.parent, run={"only": ["shap", "cases"]})
+    alone = [cli("explain", project, "--case", case).out for case in ("test:5", "train:2")]
+    assert cli("explain", project, "--case", "test:5", "--case", "train:2").out == "\n".join(alone)
+
+
 def test_a_dossier_past_the_limits_is_refused(demo, tmp_path):
     copy = shutil.copytree(demo[0], tmp_path / "copy")
     copy.joinpath(*"abcdefghijklmnopq").mkdir(parents=True)
