@@ -35,7 +35,7 @@ def junit(dossier: Dossier) -> bytes:
             if reason not in told:
                 _case(suite, "verdict", reason, kind, reason)
     kind = {"fail": "failure", "inconclusive": "error"}.get(judgement.verdict)
-    _case(suite, "verdict", "verdict", kind, f"{judgement.verdict}: {judgement.summary}")
+    _case(suite, "verdict", "verdict", kind, f"{judgement.headline}: {judgement.summary}")
     return _document(suite)
 
 
@@ -49,23 +49,17 @@ def junit_without_verdict() -> bytes:
 def markdown(dossier: Dossier) -> str:
     judgement = dossier.judgement
     changes = judgement.comparison.changes if judgement.comparison else []
-    warnings = [
-        finding.message
-        for record in dossier.evidence.values()
-        for finding in record.findings
-        if record.status == "ok" and finding.severity == "warning"
-    ]
     sections = {
         "Failures": judgement.failures,
         "Doubts": judgement.doubts,
         "Rules met": [rule.explanation for rule in judgement.rules if rule.outcome == "met"],
         "Waived": [fault for waiver in judgement.waivers for fault in waiver.waived],
         "Other changes": [c.message for c in changes if c.effect in ("better", "changed")],
-        "Warnings": warnings,
+        "Warnings": judgement.warnings,
     }
     lines = [
         _MARKDOWN_MARK,
-        f"## {_text(dossier.manifest.system)}: {judgement.verdict}",
+        f"## {_text(dossier.manifest.system)}: {judgement.headline}",
         "",
         _text(judgement.summary),
     ]
@@ -88,7 +82,8 @@ def _suite(name: str) -> Element:
 def _case(suite: Element, group: str, name: str, kind: str | None, message: str) -> Element:
     case = SubElement(suite, "testcase", classname=f"auditkit.{group}", name=printable(name))
     if kind:
-        SubElement(case, kind, message=printable(message))
+        # GitLab shows only the element's text, and some others only the attribute.
+        SubElement(case, kind, message=printable(message)).text = printable(message)
     return case
 
 

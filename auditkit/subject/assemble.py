@@ -19,7 +19,6 @@ from auditkit.subject.amounts import (
     settle_regression,
     suggesting_regression,
 )
-from auditkit.subject.arrays import Indices
 from auditkit.subject.columns import find_column, loose, typed_column, unify_spellings
 from auditkit.subject.data import Dataset, Deployed, Inputs, Rows, Texts
 from auditkit.subject.deployed import read_deployed
