@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from auditkit.plugin import Check, Curve, Floats, Metric, Series
+from auditkit.plugin import Check, Curve, Floats, Metric, Result, Series
 from auditkit.wording import count, number
 from auditkit_influence.decisions import Effects
 from auditkit_influence.estimator import LARGEST_RESIDUAL, Estimator
+from auditkit_influence.provenance import provenance
+from auditkit_influence.settings import InfluenceContext
 
 _KINDS = {"shown": "Leading", "random": "Random"}
 _LEAST_CORRELATION = 0.9
@@ -30,9 +32,7 @@ def solver_checks(estimator: Estimator) -> list[Check]:
     ]
 
 
-def refit_checks(
-    traced: Effects, refitted: str = "refitted"
-) -> tuple[list[Check], dict[str, Metric]]:
+def against_refits(traced: Effects, refitted: str = "refitted") -> Result:
     """The correlation tests the large changes, and the typical error tests the scale."""
     checks, metrics = [], {}
     allowed = _LARGEST_FIRST_ORDER_ERROR if traced.is_first_order else _LARGEST_ERROR
@@ -61,7 +61,20 @@ def refit_checks(
                 limit=_LEAST_CORRELATION,
             )
         )
-    return checks, metrics
+    return Result(checks=checks, metrics=metrics)
+
+
+def outcome(checked: Result, context: InfluenceContext, left_out: str | None) -> str:
+    """Refits test the arithmetic on any data. They confirm influence only of a whole, exact fit."""
+    agree = all(check.passed for check in checked.checks)
+    if left_out:
+        verb = "agree" if agree else "do not agree"
+        return f"The estimates for the last layer alone {verb} with refits of that layer."
+    if not agree:
+        return "Refitting does not confirm the estimates."
+    if provenance(context).doubt:
+        return "The estimates agree with refits on the given cases."
+    return "Refitting confirms their influence."
 
 
 def _correlation(estimated: Floats, real: Floats) -> float | None:

@@ -1,21 +1,17 @@
 """Choose what to cover, and build the estimator for it."""
 
-from math import inf
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from auditkit.plugin import InputError, NotApplicable
+from auditkit_influence import cost
 from auditkit_influence.estimator import Estimator
 from auditkit_influence.head.estimator import HeadEstimator
-from auditkit_influence.settings import SMALL_NETWORK, InfluenceContext
+from auditkit_influence.settings import InfluenceContext
 
 if TYPE_CHECKING:
     from auditkit_influence.layers.tapped import Tapped
-
-_QUICK = 2e9
-"""Multiplications in one pass over the training data. All the passes then take a few seconds."""
-_COST_OF_READING_A_CASE = 1e5
 
 
 def covers_head_only(context: InfluenceContext) -> bool:
@@ -52,38 +48,29 @@ def tracer_for(context: InfluenceContext) -> Estimator:
     """The estimator for single decisions.
 
     Hidden layers absorb poisoned records, which then look harmless from the head. So decisions go
-    through all of a small network, unless the settings say how: those that the user asks about
-    always, and the others if that is quick.
+    through all layers where that can be afforded, unless the settings say how.
     """
     settings = context.settings
-    stated = (settings.layers, settings.estimator, settings.damping, settings.retrain)
-    if all(setting is None for setting in stated):
-        cost = context.shared(_cost_through_layers)
-        if cost <= _QUICK or (context.has_named_cases and cost < inf):
-            return context.shared(_through_layers)
+    stated = (settings.layers, settings.estimator, settings.damping)
+    is_free = context.subject.model.network and all(setting is None for setting in stated)
+    if is_free and _fits(context, cost.budget(context)):
+        return context.shared(_through_layers)
     return estimator_for(context)
 
 
 def is_quick_through_layers(context: InfluenceContext) -> bool:
-    return context.shared(_cost_through_layers) <= _QUICK
+    return _fits(context, cost.QUICK)
 
 
-def _cost_through_layers(context: InfluenceContext) -> float:
-    """In multiplications. Infinite unless the model is a small network with hidden layers."""
-    network = context.subject.model.network
-    if network is None:
-        return inf
-    if sum(parameter.numel() for parameter in network.module.parameters()) > SMALL_NETWORK:
-        return inf
+def _fits(context: InfluenceContext, budget: float) -> bool:
+    """Whether the model has hidden layers, and tracing them all is within the budget."""
+    if context.subject.model.network is None or cost.least(context) > budget:
+        return False
     try:
-        layers = _tapped(context).layers.values()
+        tapped = _tapped(context)
     except (NotApplicable, RuntimeError):  # the second: torch cannot differentiate it
-        return inf
-    if len(layers) < 2:
-        return inf
-    each_case = sum(layer.size * layer.positions for layer in layers) + _COST_OF_READING_A_CASE
-    eigenvectors = sum(layer.shape[1] ** 3 + layer.shape[2] ** 3 for layer in layers) / 10
-    return len(context.train) * each_case + eigenvectors
+        return False
+    return len(tapped.layers) > 1 and cost.through(tapped, len(context.train)) <= budget
 
 
 # These two import torch, which a linear model does without.

@@ -20,6 +20,7 @@ from auditkit.plugin import (
 from auditkit.wording import number
 from auditkit_influence.estimator import Estimator, SolverFailure, largest_first
 from auditkit_influence.head.estimator import HeadEstimator
+from auditkit_influence.provenance import provenance
 from auditkit_influence.settings import InfluenceContext
 from auditkit_influence.solvers import ratio
 from auditkit_influence.targets import Targets
@@ -165,13 +166,16 @@ def _signed(value: float) -> str:
     return ("+" if value > 0 else "") + number(float(value), 2)
 
 
-def galleries(traced: Traced, chosen: dict[str, str], train: Dataset) -> list[Gallery]:
+def galleries(context: InfluenceContext, traced: Traced, chosen: dict[str, str]) -> list[Gallery]:
+    train, hedge = context.train, provenance(context).hedge
     titles = ("Most helpful", "Most harmful", SPECIFIC)
     return [
         Gallery(
             title=f"Training cases behind {case}",
-            caption="Helpful cases move the model toward this case's recorded label, and harmful "
-            "ones away from it. Specific cases pushed toward the decision, and move others less.",
+            caption=hedge(
+                "Helpful cases move the model toward this case's recorded label, and harmful ones "
+                "away from it. Specific cases pushed toward the decision, and move others less."
+            ),
             shelves=[
                 Shelf(title="The decision", examples=[Example(case=case, note=why.capitalize())]),
                 *shelves(traced, at, train, titles, IN_A_GALLERY),
@@ -181,8 +185,8 @@ def galleries(traced: Traced, chosen: dict[str, str], train: Dataset) -> list[Ga
     ]
 
 
-def influence_table(traced: Traced, train: Dataset) -> Table:
-    targets = traced.targets
+def influence_table(context: InfluenceContext, traced: Traced) -> Table:
+    targets, train = traced.targets, context.train
     doubt = targets.doubt()
     rows: list[list[str | float | None]] = []
     for at, case in zip(*traced.shown(), strict=True):
@@ -202,8 +206,10 @@ def influence_table(traced: Traced, train: Dataset) -> Table:
         )
     return Table(
         title="The most influential training cases",
-        caption="Influence is below zero for a case that helped. The changes are in the log-odds "
-        "of the recorded label, when the training case is left out.",
+        caption=provenance(context).hedge(
+            "Influence is below zero for a case that helped. The changes are in the log-odds of "
+            "the recorded label, when the training case is left out."
+        ),
         columns=[
             "Decision",
             "Training case",

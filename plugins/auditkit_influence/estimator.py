@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from auditkit.plugin import Check, Exhibit, Floats, Indices, Metric
+from auditkit.plugin import Floats, Indices, Result
 from auditkit.wording import number
 from auditkit_influence.targets import Targets
 
@@ -32,20 +32,12 @@ class OwnInfluence:
     """``∇L(z)ᵀ H⁻¹ ∇L(z)``, which is ``−I(z, z)``."""
 
 
-@dataclass
-class Scope:
-    """What an estimator's scores describe, in the words of the evidence."""
-
-    procedure: dict[str, str] = field(default_factory=dict)
-    limits: list[str] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
-    metrics: dict[str, Metric] = field(default_factory=dict)
-    exhibits: list[Exhibit] = field(default_factory=list)
-
-
 class Estimator(ABC):
     name: str
-    scope: Scope
+    scope: Result
+    """What its scores describe, in the words of the evidence."""
+    left_out: str | None
+    """The layers that it does not follow, in a few words."""
     residual: float | None = None
     """The largest ``‖Hx − b‖ / ‖b‖`` so far, for a solver that claims to invert H."""
 

@@ -5,9 +5,9 @@ import pandas as pd
 
 from auditkit import stats
 from auditkit.grouping import LEAST_PEOPLE_SHOWN
-from auditkit.plugin import Estimate, Floats, Indices, InputError, Metric, Table, suggestion
-from auditkit_influence.chapter import Chapter
+from auditkit.plugin import Estimate, Floats, Indices, InputError, Metric, Result, Table, suggestion
 from auditkit_influence.head.estimator import HeadEstimator
+from auditkit_influence.provenance import blind_spot, provenance, searched
 from auditkit_influence.settings import InfluenceContext
 from auditkit_influence.targets import label_targets
 
@@ -38,10 +38,10 @@ def named_groups(context: InfluenceContext) -> dict[tuple[str, str], Indices]:
     return groups
 
 
-def report_groups(head: HeadEstimator, chapter: Chapter) -> None:
+def report_groups(head: HeadEstimator) -> Result:
     context, words = head.context, head.context.subject.words
     if not (groups := named_groups(context)):
-        return
+        return Result()
     targets, removals, people = (
         label_targets(context, context.test),
         list(groups.values()),
@@ -54,6 +54,7 @@ def report_groups(head: HeadEstimator, chapter: Chapter) -> None:
         return np.logaddexp(0, -after) - np.logaddexp(0, -targets.log_odds())
 
     rows: list[list[str | int | float | Estimate | None]] = []
+    metrics = {}
     newton, real = loss_changes(head.newton_steps(removals)), loss_changes(head.refits(removals))
     for at, ((column, value), cases) in enumerate(groups.items()):
         refitted = None if np.isnan(real[at]).any() else stats.mean(real[at], context.test.people)
@@ -62,19 +63,23 @@ def report_groups(head: HeadEstimator, chapter: Chapter) -> None:
             [name, len(cases), float(singles[cases].sum()), float(newton[at].mean()), refitted]
         )
         if refitted is not None and _people(people, cases) >= LEAST_PEOPLE_SHOWN:
-            chapter.metrics[f"loss_without.{column}={value}"] = Metric(
+            metrics[f"loss_without.{column}={value}"] = Metric(
                 **refitted.model_dump(), sample_size=len(targets)
             )
-    chapter.exhibits.append(
-        Table(
-            title="Change in the test loss without a group of training cases",
-            caption="Above zero, the group helps the model. The real refit is the answer, and the "
-            "two estimates show how near they come to it.",
-            columns=["Without", "Cases", "Sum of single scores", "Newton step", "Real refit"],
-            rows=rows,
-            personal=min(_people(people, cases) for cases in removals) < LEAST_PEOPLE_SHOWN,
-        )
+    table = Table(
+        title="Change in the test loss without a group of training cases",
+        caption=provenance(context).hedge(
+            "Above zero, the group helps the model. The real refit"
+            f"{' of the last layer' * bool(head.left_out)} is the answer, and the two estimates "
+            "show how near they come to it."
+        ),
+        columns=["Without", "Cases", "Sum of single scores", "Newton step", "Real refit"],
+        rows=rows,
+        personal=min(_people(people, cases) for cases in removals) < LEAST_PEOPLE_SHOWN,
     )
+    flaw = blind_spot(context, head.left_out, head.refits_are_exact)
+    record = searched("The effect of the groups left out", list(metrics), len(targets), flaw)
+    return Result(metrics=metrics, exhibits=[table], examined=[record] if metrics else [])
 
 
 def _people(people: Indices | None, cases: Indices) -> int:

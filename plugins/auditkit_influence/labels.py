@@ -6,24 +6,25 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats
-from auditkit.plugin import Dataset, Finding, Floats, Images, Indices, Metric, Table
+from auditkit.plugin import Dataset, Finding, Floats, Images, Indices, Metric, Result, Table
 from auditkit.wording import count
-from auditkit_influence.chapter import Chapter
 from auditkit_influence.estimator import Estimator, largest_first, require_finite
+from auditkit_influence.provenance import searched
 from auditkit_influence.settings import InfluenceContext
 from auditkit_influence.suspicion import left_out_opinion
 
+COVERS = ["suspect_labels", "suspect_share"]
 _LISTED_SHARE = 0.1
 _NAMED_IN_THE_FINDING = 25
 
 
-def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chapter) -> None:
+def review_labels(context: InfluenceContext, estimator: Estimator) -> Result:
     train, subject, own = context.train, context.subject, estimator.own()
     require_finite(own.left_out_logits, own.self_influence)
     labels = train.labels
-    log_probabilities, described = left_out_opinion(context, own.left_out_logits)
+    opinion = left_out_opinion(context, own.left_out_logits)
+    log_probabilities = opinion.log_probabilities
     suspicion = -log_probabilities[np.arange(len(train)), labels]
-    chapter.procedure["Suspicion"] = described
     plain_loss = subject.task.loss(context.outputs(train).probabilities, labels)
     suggested, is_suspect = _suggestions(np.exp(log_probabilities), labels)
     suspects = int(is_suspect.sum())
@@ -35,21 +36,6 @@ def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chap
         np.flatnonzero(is_suspect[order]).max(initial=0) + 1,
     )
     listed = order[:length]
-    _publish(suspicion, labels, chapter)
-    chapter.annex_arrays |= {
-        "suspicion": suspicion,
-        "plain_loss": plain_loss,
-        "self_influence": own.self_influence,
-    }
-    chapter.metrics["suspect_share"] = Metric(
-        **stats.share(is_suspect, train.people).model_dump(),
-        label="Training labels that look wrong",
-        sample_size=len(train),
-    )
-    chapter.metrics["plain_loss_overlap"] = Metric(
-        value=float(np.mean(plain_ranks[listed] < length)),
-        label="Review list shared with a ranking by plain loss",
-    )
     names = np.array([*map(subject.class_name, range(len(subject.task.classes))), None], object)
     columns: dict[str, Iterable[str | int | float | None]] = {
         "Case": map(train.case, listed.tolist()),
@@ -61,36 +47,56 @@ def review_labels(context: InfluenceContext, estimator: Estimator, chapter: Chap
         "Rank by plain loss": (plain_ranks[listed] + 1).tolist(),
         "Self-influence": own.self_influence[listed].tolist(),
     }
-    chapter.exhibits.append(
-        Table(
-            title="Training labels to review",
-            caption="The likeliest wrong labels come first. Plain loss is the simple baseline.",
-            columns=list(columns),
-            rows=[list(cells) for cells in zip(*columns.values(), strict=True)],
-            personal=True,
-            export="label_review",
-        )
-    )
-    chapter.limits.append(
-        "A label that looks wrong may be a hard case with a right label. Only a review can tell."
-    )
+    flaw = "the network may have learnt wrong labels by heart" if opinion.may_hide_labels else ""
+    result = Result(
+        metrics={
+            "suspect_share": Metric(
+                **stats.share(is_suspect, train.people).model_dump(),
+                label="Training labels that look wrong",
+                sample_size=len(train),
+            ),
+            "plain_loss_overlap": Metric(
+                value=float(np.mean(plain_ranks[listed] < length)),
+                label="Review list shared with a ranking by plain loss",
+            ),
+        },
+        examined=[searched("Wrong training labels", COVERS, len(train), flaw)],
+        procedure={"Suspicion": opinion.described},
+        limits=[
+            "A label that looks wrong may be a hard case with a right label. Only a review can "
+            "tell."
+        ],
+        exhibits=[
+            Table(
+                title="Training labels to review",
+                caption="The likeliest wrong labels come first. Plain loss is the simple baseline.",
+                columns=list(columns),
+                rows=[list(cells) for cells in zip(*columns.values(), strict=True)],
+                personal=True,
+                export="label_review",
+            )
+        ],
+        annex_arrays={
+            "suspicion": suspicion,
+            "plain_loss": plain_loss,
+            "self_influence": own.self_influence,
+        },
+    ) + _publish(suspicion, labels)
     if not suspects:
-        chapter.answer.append("No training label looks wrong.")
-        return
+        unseen = f"No wrong training label was found, but {flaw}."
+        return result + Result(answer=unseen if flaw else "No training label looks wrong.")
     message = (
         f"The other cases suggest a different label for {suspects:,} of "
         f"{count(len(train), 'training case')}, which may be mislabelled or merely hard."
     )
-    chapter.answer.append(message)
-    chapter.findings.append(
-        Finding(
-            code="influence.suspect_labels",
-            severity="info",
-            message=message,
-            action="Check the first labels of the review list in the annex against their source.",
-            cases=[train.case(row) for row in order[is_suspect[order]][:_NAMED_IN_THE_FINDING]],
-        )
+    finding = Finding(
+        code="influence.suspect_labels",
+        severity="info",
+        message=message,
+        action="Check the first labels of the review list in the annex against their source.",
+        cases=[train.case(row) for row in order[is_suspect[order]][:_NAMED_IN_THE_FINDING]],
     )
+    return result + Result(answer=message, findings=[finding])
 
 
 def _known_as(train: Dataset, rows: Indices) -> Iterable[str | None]:
@@ -101,16 +107,16 @@ def _known_as(train: Dataset, rows: Indices) -> Iterable[str | None]:
     return [None] * len(rows)
 
 
-def _publish(suspicion: Floats, labels: Indices, chapter: Chapter) -> None:
+def _publish(suspicion: Floats, labels: Indices) -> Result:
     """A rare class has the high losses, so the plain numbers could give every label away."""
     if not stats.tells_labels(suspicion, labels):
-        chapter.arrays["suspicion"] = suspicion
-        return
+        return Result(arrays={"suspicion": suspicion})
     # Whole percentiles, because finer ranks would show each class by its spacing.
     ranks = pd.Series(suspicion).groupby(labels).rank(method="first", pct=True)
-    chapter.arrays["suspicion"] = np.ceil(100 * ranks.to_numpy())
-    chapter.procedure["Suspicion outside the annex"] = (
-        "As a percentile among the cases with the same label, so that it does not reveal labels"
+    how = "As a percentile among the cases with the same label, so that it does not reveal labels"
+    return Result(
+        arrays={"suspicion": np.ceil(100 * ranks.to_numpy())},
+        procedure={"Suspicion outside the annex": how},
     )
 
 

@@ -19,13 +19,13 @@ from auditkit.plugin import (
     InputError,
     Metric,
     Network,
+    Result,
     Series,
     batches,
     file_digest,
     first_line,
 )
 from auditkit.wording import count, estimate
-from auditkit_influence.chapter import Chapter
 from auditkit_influence.estimator import Estimator
 from auditkit_influence.settings import InfluenceContext
 from auditkit_influence.targets import Targets, label_targets
@@ -65,11 +65,10 @@ def datamodeling_score(estimated: Floats, real: Floats) -> Metric:
     )
 
 
-def report_retraining(context: InfluenceContext, estimator: Estimator, chapter: Chapter) -> None:
+def report_retraining(context: InfluenceContext, estimator: Estimator) -> Result:
     reference, train, targets = context.settings.retrain, context.train, retraining_targets(context)
     assert reference is not None
     fit, code = context.function(reference, "retrain")
-    chapter.inputs[code.name] = file_digest(code)
     effects, rng = estimator.effects(targets), context.rng("subsets")
     halves = [
         np.sort(rng.permutation(len(train))[: len(train) // 2])
@@ -96,36 +95,39 @@ def report_retraining(context: InfluenceContext, estimator: Estimator, chapter: 
     seeds = rng.integers(1 << 31, size=len(halves)).tolist()
     real = np.array(context.map(retrain, list(zip(halves, seeds, strict=True)), "Retraining"))
     estimated = np.array([np.delete(effects, rows, axis=1).sum(axis=1) for rows in halves])
-    chapter.metrics["lds"] = score = datamodeling_score(estimated, real)
+    score = datamodeling_score(estimated, real)
     passed = score.value >= _LEAST_SCORE and stats.ends(score)[0] > 0
-    chapter.checks.append(
-        Check(
-            name="retraining",
-            passed=passed,
-            message=f"We retrained on {len(halves)} random halves of the data. Over "
-            f"{count(len(targets), 'decision')}, "
-            f"the rank correlation of summed scores with the outcome is {estimate(score, 2)}. "
-            f"It must be at least {_LEAST_SCORE}, with an interval above zero.",
-            value=score.value,
-            limit=_LEAST_SCORE,
-        )
+    check = Check(
+        name="retraining",
+        passed=passed,
+        message=f"We retrained on {len(halves)} random halves of the data. Over "
+        f"{count(len(targets), 'decision')}, "
+        f"the rank correlation of summed scores with the outcome is {estimate(score, 2)}. "
+        f"It must be at least {_LEAST_SCORE}, with an interval above zero.",
+        value=score.value,
+        limit=_LEAST_SCORE,
     )
-    chapter.answer.append(
-        f"The scores predict retraining with a rank correlation of {estimate(score, 2)}, where 1 "
-        "is perfect."
+    answer = (
+        f"The scores predict retraining on the given cases with a rank correlation of "
+        f"{estimate(score, 2)}, where 1 is perfect."
         if passed
         else "The scores were not shown to predict retraining."
     )
     x, y = ((side - side.mean(axis=0))[:20].ravel().tolist() for side in (estimated, real))
-    chapter.exhibits.append(
-        Curve(
-            title="Summed scores against retraining on half the data",
-            caption="Each point is one decision under one retrained model, measured from that "
-            "decision's average.",
-            x_axis="Estimated change in log-odds",
-            y_axis="Change after retraining",
-            series=[Series(label="Retrained models", x=x, y=y, style="points")],
-        )
+    curve = Curve(
+        title="Summed scores against retraining on half the data",
+        caption="Each point is one decision under one retrained model, measured from that "
+        "decision's average.",
+        x_axis="Estimated change in log-odds",
+        y_axis="Change after retraining",
+        series=[Series(label="Retrained models", x=x, y=y, style="points")],
+    )
+    return Result(
+        answer=answer,
+        metrics={"lds": score},
+        checks=[check],
+        exhibits=[curve],
+        inputs={code.name: file_digest(code)},
     )
 
 

@@ -6,9 +6,6 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from auditkit.plugin import Context, Settings
 
-SMALL_NETWORK = 1_000_000
-"""The most parameters with which all layers are covered by default."""
-
 _ESTIMATORS = {
     "exact": "Exact, with each case corrected for its leverage",
     "cg": "Conjugate gradients, to first order",

@@ -1,11 +1,14 @@
 """How likely each class is for a training case, judged without that case's own label."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import special
 
 from auditkit import stats
 from auditkit.plugin import Floats
 from auditkit_influence.choice import is_quick_through_layers
+from auditkit_influence.head.estimator import layers_before_the_head
 from auditkit_influence.second_opinion import View, fitted_cases, likelihood, second_opinion
 from auditkit_influence.settings import InfluenceContext
 
@@ -13,11 +16,21 @@ _TRUST_IN_AN_EARLY_LAYER = 0.5
 _TEST_CASES, _CASES_IN_A_BATCH = 2000, 8192
 
 
-def left_out_opinion(context: InfluenceContext, left_out_logits: Floats) -> tuple[Floats, str]:
-    """Log-probabilities from the model without each case and a second classifier, and in words."""
+@dataclass(frozen=True, eq=False)
+class Opinion:
+    log_probabilities: Floats
+    described: str
+    may_hide_labels: bool
+    """The network may have learnt wrong labels by heart, and no early layer could be asked."""
+
+
+def left_out_opinion(context: InfluenceContext, left_out_logits: Floats) -> Opinion:
+    """That of the model without each case, and of a second classifier."""
     own, labels = left_out_logits - _log_class_weights(context), context.train.labels
     described = "The loss of a label under the model without that case"
-    if view := _early_view(context, left_out_logits):
+    may_memorise = _may_memorise(context, left_out_logits)
+    early = _early_view(context) if may_memorise else None
+    if view := early:
         # The hidden layers saw the labels, so the model would always seem the better judge.
         second, trust = second_opinion(context, view), _TRUST_IN_AN_EARLY_LAYER
         own = own * _earned_confidence(context)
@@ -30,7 +43,7 @@ def left_out_opinion(context: InfluenceContext, left_out_logits: Floats) -> tupl
     if view and trust:
         own = (1 - trust) * own + trust * second
         described += f", mixed at {trust:.0%} with a kernel classifier on {view.name}"
-    return special.log_softmax(own, axis=1), described
+    return Opinion(special.log_softmax(own, axis=1), described, may_memorise and not early)
 
 
 def _earned_confidence(context: InfluenceContext) -> float:
@@ -50,15 +63,20 @@ def _head_view(context: InfluenceContext) -> View | None:
     return View("the last layer's inputs", embeddings.__getitem__, _CASES_IN_A_BATCH)
 
 
-def _early_view(context: InfluenceContext, left_out_logits: Floats) -> View | None:
-    """It takes a pass over the data, so a large network needs signs of learning by heart."""
-    if context.subject.model.network is None or context.settings.layers == "head":
-        return None
+def _may_memorise(context: InfluenceContext, left_out_logits: Floats) -> bool:
+    """An early view takes a pass over the data, so a large network needs signs of it."""
+    model = context.subject.model
+    if model.network is None or (model.head is not None and not layers_before_the_head(context)):
+        return False
     train, test = context.train, context.test
     decided = context.subject.task.decide(special.softmax(left_out_logits, axis=1))
     on_train = stats.ends(stats.share(decided == train.labels, train.people))
     on_test = stats.ends(stats.share(context.decisions(test) == test.labels, test.people))
-    if on_train[0] <= on_test[1] and not is_quick_through_layers(context):
+    return on_train[0] > on_test[1] or is_quick_through_layers(context)
+
+
+def _early_view(context: InfluenceContext) -> View | None:
+    if context.settings.layers == "head":
         return None
     from auditkit_influence.layers.early import early_view
 

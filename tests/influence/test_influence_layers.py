@@ -402,10 +402,10 @@ def test_chosen_decisions_go_through_all_layers_or_say_that_they_do_not(monkeypa
     assert {check.name for check in evidence.checks} >= {"refits_shown", "refits_random"}
     assert not any(limit.startswith("Only") for limit in evidence.limits)
     opaque = nn.Sequential(module[0], ThroughNumpy(), module[2])
-    assert "last layer alone" in traced(opaque)[0].answer
+    assert "through the last layer alone" in traced(opaque)[0].answer
 
-    monkeypatch.setattr("auditkit_influence.choice._QUICK", 0)
+    monkeypatch.setattr("auditkit_influence.cost.QUICK", 0)
     evidence, listed = traced()
-    assert "last layer alone" in evidence.answer
+    assert "through the last layer alone" in evidence.answer
     assert listed.equals(traced(settings={"layers": "head"})[1])
     assert "traced through all layers" in traced(cases=["test:0"])[0].answer

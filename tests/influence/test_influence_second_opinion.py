@@ -37,7 +37,7 @@ def test_left_out_fits_equal_real_refits(form):
 @pytest.mark.parametrize("is_quick", [True, False])
 def test_labels_that_a_network_learnt_by_heart_lead_the_review_list(is_quick, monkeypatch):
     if not is_quick:
-        monkeypatch.setattr("auditkit_influence.choice._QUICK", 0)
+        monkeypatch.setattr("auditkit_influence.cost.QUICK", 0)
     cases, _ = blobs(700, 20, spread=0.4)
     train, test, flipped = cases[:300].copy(), cases[300:], np.arange(300) < 30
     train.loc[flipped, "y"] ^= 1

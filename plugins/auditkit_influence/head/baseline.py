@@ -1,66 +1,78 @@
 """Measure how far a head is from its optimum, and choose the fit that refits are compared with."""
 
 from copy import copy
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from auditkit.plugin import Check, Floats, Metric
+from auditkit.plugin import Floats, Metric, Result
 from auditkit.wording import number
-from auditkit_influence.estimator import Scope
 from auditkit_influence.head import refit
+from auditkit_influence.head.optimum import Optimum
 from auditkit_influence.head.penalty import Penalty
 from auditkit_influence.head.problem import Problem
 from auditkit_influence.solvers import Operator
 
 _LARGEST_GAP = 0.03
-_LARGEST_UNFITTED_SHARE = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """Near the optimum, it is the optimum. Otherwise it is the model as it stands.
+
+    Refits then hold the gradient that its training left constant, which makes it the optimum.
+    """
+
+    change: Floats
+    """The change in the weights that leads to it."""
+    optimum: Optimum | None
+    """None where training does not seek one."""
+    is_exact: bool
+    """Whether a refit gives what training the head afresh would."""
+    scope: Result
 
 
 def find_baseline(
-    problem: Problem,
-    penalty: Penalty,
-    inverse: Operator,
-    self_influence: float,
-    is_recorded: bool,
-    scope: Scope,
-) -> Floats:
-    """The change in the weights that leads to it. `is_recorded`: the model told its objective.
-
-    Near the optimum, it is the optimum. Otherwise it is the model as it stands, and refits hold
-    the gradient that its training left constant, which makes the model the optimum.
-    """
+    problem: Problem, penalty: Penalty, inverse: Operator, self_influence: float, is_recorded: bool
+) -> Baseline:
+    """`is_recorded`: the model told its objective."""
     unmoved = np.zeros_like(problem.start)
     slope = refit.slope(problem, unmoved)
-    step = -inverse(slope[None])[0]
+    step, optimum, scope = -inverse(slope[None])[0], None, Result()
     if penalty.seeks_optimum:
         step, gap = _optimum(problem, penalty, inverse)
-        scope.metrics["optimum_gap"] = Metric(
-            value=gap, label="Distance from an exact fit, in probability"
-        )
-    # With much data the gap is small even for cases that the model never saw. But then the
-    # gradient g is a sum of unrelated terms, and gᵀH⁻¹g is at least their total self-influence.
     unfitted = float(-slope @ step / max(self_influence, 1e-300))
-    scope.metrics["unfitted_share"] = Metric(value=unfitted)
-    is_near = penalty.seeks_optimum and gap <= _LARGEST_GAP and unfitted <= _LARGEST_UNFITTED_SHARE
-    if is_recorded and penalty.seeks_optimum:
-        scope.checks.append(_check(is_near, gap, unfitted))
-    elif not is_near:
-        scope.limits.append(
-            "We assume that the model was trained on this data, and cannot confirm it."
+    if penalty.seeks_optimum:
+        # The total self-influence estimates the effective number of parameters. The biases do not
+        # count, since a stratified split balances them on unseen data too.
+        freedom = min(self_influence, problem.active.sum()) - problem.free_logits
+        optimum = Optimum(unfitted, freedom, gap, _LARGEST_GAP)
+        differs = (
+            f"An exact fit to the training data differs from the model by {number(gap, 2)} in "
+            f"probability on average (at most {_LARGEST_GAP} is allowed)."
         )
+        label = "Distance from an exact fit, in probability"
+        scope = Result(
+            metrics={"optimum_gap": Metric(value=gap, label=label)},
+            checks=[optimum.check("fitted_to_this_data", differs)] if is_recorded else [],
+        )
+    scope += Result(metrics={"unfitted_share": Metric(value=unfitted)})
+    is_near = optimum is not None and optimum.is_near
     if is_near and not penalty.damping:
-        scope.procedure["Refits"] = "Exact fits with and without the cases are compared"
-        return step  # type: ignore[no-any-return]
-    scope.procedure["Refits"] = (
-        "From the model as it stands, with its remaining gradient held constant"
-    )
+        scope += Result(procedure={"Refits": "Exact fits with and without the cases are compared"})
+        return Baseline(step, optimum, True, scope)
     cause = "Damping was asked for" if is_near else "The model is not an exact fit to this data"
-    scope.limits.append(
-        f"{cause}. So scores and refits show how the model would respond from where it stands, "
-        "and not what training it afresh would give."
+    scope += Result(
+        procedure={
+            "Refits": "From the model as it stands, with its remaining gradient held constant"
+        },
+        limits=[
+            f"{cause}. So scores and refits show how the model would respond from where it "
+            "stands, and not what training it afresh would give."
+        ],
     )
-    return unmoved
+    return Baseline(unmoved, optimum, False, scope)
 
 
 def _optimum(problem: Problem, penalty: Penalty, inverse: Operator) -> tuple[Floats, float]:
@@ -72,17 +84,3 @@ def _optimum(problem: Problem, penalty: Penalty, inverse: Operator) -> tuple[Flo
     moves = np.hstack([block.times(problem.shaped(optimum)[0]) for block in problem.design.blocks])
     exact = special.softmax(problem.logits + problem.basis @ moves, axis=0)
     return optimum[0], float(np.abs(exact - problem.probabilities).sum(axis=0).mean() / 2)
-
-
-def _check(passed: bool, gap: float, unfitted: float) -> Check:
-    message = (
-        f"An exact fit to the training data differs from the model by {number(gap, 2)} in "
-        f"probability on average (at most {_LARGEST_GAP} is allowed). What is left to learn from "
-        f"this data scores {number(unfitted, 2)}, where unseen data scores about 1 or more "
-        f"(at most {_LARGEST_UNFITTED_SHARE})."
-    )
-    if not passed:
-        message += " The model was trained on other data or with case weights, or it stopped early."
-    return Check(
-        name="fitted_to_this_data", passed=passed, message=message, value=gap, limit=_LARGEST_GAP
-    )

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from auditkit.plugin import Floats, Indices, InputError, Matrix, NotApplicable, batches
+from auditkit.plugin import Floats, Indices, InputError, Matrix, NotApplicable, Result, batches
 from auditkit.wording import count
 from auditkit_influence import solvers
-from auditkit_influence.estimator import Estimator, OwnInfluence, Scope
+from auditkit_influence.estimator import Estimator, OwnInfluence
 from auditkit_influence.head import refit
 from auditkit_influence.head.baseline import find_baseline
 from auditkit_influence.head.design import Design
@@ -17,11 +17,6 @@ from auditkit_influence.head.penalty import settle_penalty
 from auditkit_influence.head.problem import Kept, Problem
 from auditkit_influence.settings import InfluenceContext, describe_estimator
 from auditkit_influence.targets import Targets
-
-LAST_LAYER_ONLY = (
-    "Only the network's last layer is covered. What a training case did to the layers before it is "
-    'not measured, and poisoned records often hide there. The setting layers = "all" covers them.'
-)
 
 _EXACT_BY_DEFAULT_UP_TO = 5200
 _EXACT_BY_DEFAULT_UP_TO_PRODUCTS = 1.5e11
@@ -36,6 +31,15 @@ def head_design(context: InfluenceContext) -> Design:
             "It needs the inputs of the model's last stage, and they are not numbers."
         )
     return Design(features, head.bias is not None)
+
+
+def layers_before_the_head(context: InfluenceContext) -> str | None:
+    head, network = context.subject.model.head, context.subject.model.network
+    if head is None or network is None:
+        return None
+    own = head.weight.size + (0 if head.bias is None else head.bias.size)
+    has_more = sum(parameter.numel() for parameter in network.module.parameters()) > own
+    return "the layers before the last" if has_more else None
 
 
 class HeadEstimator(Estimator):
@@ -55,8 +59,8 @@ class HeadEstimator(Estimator):
         self.inverse = FullInverse(problem) if self.name == "exact" else FactoredInverse(problem)
         self._errors, self._shifts, self._self_influence = self.inverse.leave_out(context.map)
         covered = f"The head {head.layer!r}" if head.layer else "The linear model"
-        self.scope = Scope(
-            {
+        self.scope = Result(
+            procedure={
                 "Estimator": describe_estimator(self.name, context.settings),
                 "Curvature": "The Hessian of the training objective, at the model's own weights",
                 "Parameters covered": f"{covered}, with {count(size, 'free parameter')}",
@@ -64,10 +68,12 @@ class HeadEstimator(Estimator):
                 **penalty.procedure,
             }
         )
-        if head.layer:
-            self.scope.limits.append(LAST_LAYER_ONLY)
+        self.left_out = layers_before_the_head(context)
         own, is_recorded = float(self._self_influence.sum()), objective is not None
-        self.baseline = find_baseline(problem, penalty, self.inverse, own, is_recorded, self.scope)
+        baseline = find_baseline(problem, penalty, self.inverse, own, is_recorded)
+        self.scope += baseline.scope
+        self.optimum, self.refits_are_exact = baseline.optimum, baseline.is_exact
+        self.baseline = baseline.change
         """The change in the weights that gives the fit on all cases."""
         self._tilt = refit.slope(problem, self.baseline)
         self._refitted: dict[bytes, Floats] = {}

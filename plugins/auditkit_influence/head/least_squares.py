@@ -10,12 +10,16 @@ import numpy as np
 
 from auditkit.plugin import Floats, Indices, NotApplicable, Objective, batches
 from auditkit_influence import solvers
-from auditkit_influence.head.estimator import head_design
+from auditkit_influence.head.estimator import head_design, layers_before_the_head
 from auditkit_influence.head.inverses import invert_in_place
+from auditkit_influence.head.optimum import Optimum
 from auditkit_influence.settings import InfluenceContext
 
 _MOST_PARAMETERS = 8_000
 _REFITS_AT_ONCE = 32
+LARGEST_GAP = 0.05
+ROUNDING = 1e-3
+"""Both are shares of the amounts' standard deviation."""
 # Shares of a column's variation. The first only makes collinear columns solvable.
 _TRACE_OF_A_PENALTY = 1e-7
 _DAMPING_OFF_THE_OPTIMUM = 0.01
@@ -32,6 +36,7 @@ class LeastSquares:
         if head.weight.size > _MOST_PARAMETERS:
             raise NotApplicable(f"For an amount it takes at most {_MOST_PARAMETERS:,} parameters.")
         self.context, self.design = context, context.shared(head_design)
+        self.left_out = layers_before_the_head(context)
         design, cases = self.design, self.design.cases
         unknown = Objective(np.ones(cases), l2=0.0, converges=False)
         objective = head.objective(self._recorded) if head.objective else unknown
@@ -57,16 +62,27 @@ class LeastSquares:
         self._inverse = invert_in_place(hessian)
 
         self._optimum = self._start + self._fit(self._start, self._weights[None])[0]
-        self.refit_moves = self._times(self._optimum - self._start)
-        """How far each training case's prediction moves when the head is refitted on all cases."""
         shards = context.map(
             lambda block: block.quadratic_forms(self._inverse),
             design.blocks,
             "Leaving out each training case",
         )
-        room = (1 - self._weights * np.concatenate(shards)).clip(min=1e-12)
+        leverages = self._weights * np.concatenate(shards)
+        room = (1 - leverages).clip(min=1e-12)
         self.left_out_errors: Floats = (self._times(self._optimum) - self._recorded) / room
         """Each training case's error under a fit without it."""
+        penalty = is_weight * objective.l2 + (1 - is_weight) * objective.bias_l2
+        self.optimum = self._measure(penalty, leverages)
+
+    def _measure(self, penalty: Floats, leverages: Floats) -> Optimum:
+        spread, errors = self.context.subject.regression.spread, self._times(self._start)
+        errors -= self._recorded
+        slope = self._sums(self._weights * errors) + penalty * self._start
+        # The floor keeps rounding from counting as unfitted where the fit is perfect.
+        own = (self._weights * leverages) @ np.maximum(errors**2, (ROUNDING * spread) ** 2)
+        unfitted = float(slope @ self._inverse @ slope / max(own, 1e-300))
+        gap = float(np.sqrt(np.mean(self._times(self._optimum - self._start) ** 2))) / spread
+        return Optimum(round(unfitted, 6), float(leverages.sum()), round(gap, 6), LARGEST_GAP)
 
     def features(self, cases: list[str]) -> Floats:
         places = map(self.context.subject.locate, cases)

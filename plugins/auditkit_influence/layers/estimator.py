@@ -12,17 +12,18 @@ from auditkit.plugin import (
     Indices,
     InputError,
     NotApplicable,
+    Result,
     Table,
     batches,
     listing,
     suggestion,
 )
 from auditkit.wording import count, number
-from auditkit_influence import solvers
-from auditkit_influence.estimator import Estimator, OwnInfluence, Scope
+from auditkit_influence import cost, solvers
+from auditkit_influence.estimator import Estimator, OwnInfluence
 from auditkit_influence.layers.curvature import DAMPING_SHARE, MOST_PROBES, Curvature, Vectors
 from auditkit_influence.layers.tapped import Tapped
-from auditkit_influence.settings import SMALL_NETWORK, InfluenceContext, describe_estimator
+from auditkit_influence.settings import InfluenceContext, describe_estimator
 from auditkit_influence.targets import Targets, label_targets
 
 _FLOATS_IN_ALL_TARGETS = 1 << 26
@@ -54,8 +55,10 @@ def tap_layers(context: InfluenceContext) -> Tapped:
                 )
             kept |= found
         tapped.keep([name for name in modules if name in kept])
-    elif chosen is None and sum(layer.size for layer in tapped.layers.values()) > SMALL_NETWORK:
-        tapped.keep(list(modules)[-1:])
+    elif chosen is None and context.subject.model.head is None:
+        is_small = sum(layer.size for layer in tapped.layers.values()) <= cost.SMALL_NETWORK
+        if not is_small and cost.through(tapped, len(context.train)) > cost.budget(context):
+            tapped.keep(list(modules)[-1:])
     return tapped
 
 
@@ -65,6 +68,7 @@ class LayersEstimator(Estimator):
         self.tapped = context.shared(tap_layers)
         self.curvature = Curvature(context, self.tapped)
         self.scope = self._describe()
+        self.left_out = None if self.tapped.is_whole else "some of the layers"
         self._train = label_targets(context, context.train)
         self._doubt = self._train.doubt()
         self._reach: Floats | None = None
@@ -164,7 +168,7 @@ class LayersEstimator(Estimator):
             for (name, layer), part in zip(layers.items(), parts, strict=True)
         }
 
-    def _describe(self) -> Scope:
+    def _describe(self) -> Result:
         settings, layers = self.context.settings, self.tapped.layers.values()
         sizes = {
             name: value.numel() for name, value in self.tapped.network.module.named_parameters()
@@ -178,8 +182,8 @@ class LayersEstimator(Estimator):
         is_exact = self.name != "ekfac" and self.curvature.perceptron is not None
         if probes < len(self.context.subject.task.classes) - 1 and not is_exact:
             curvature += f", from {count(probes, 'random probe')} a case"
-        scope = Scope(
-            {
+        scope = Result(
+            procedure={
                 "Estimator": describe_estimator(self.name, settings),
                 "Curvature": curvature,
                 "Damping": f"{DAMPING_SHARE} times each layer's mean eigenvalue"
@@ -190,9 +194,11 @@ class LayersEstimator(Estimator):
                 f"{sum(sizes.values()):,}: {listing(covered, 6)}",
                 "Parameters left out": listing(left_out, 6) if left_out else "None",
             },
-            [
+            limits=[
                 "In a network, the effect of a single case is small beside the chance in training. "
-                "Read the scores as leads, and not as what retraining without one case would do."
+                "Read the scores as leads, and not as what retraining without one case would do.",
+                "Every covered layer is taken to have been trained on these cases. Leave frozen "
+                "layers out with the setting layers.",
             ],
         )
         by_module: Counter[str] = Counter()

@@ -48,8 +48,11 @@ class Tapped:
         logits, taps = self._forward(sample, wanted)
         self.dtype = torch.promote_types(logits.dtype, torch.float32)
         self.layers = self._discover(logits, taps) if taps.calls else {}
+        self.is_whole = True
+        """Whether it keeps every layer that can be covered."""
 
     def keep(self, layers: Sequence[str]) -> None:
+        self.is_whole &= len(layers) == len(self.layers)
         self.layers = {name: self.layers[name] for name in layers}
 
     def zeros(self, *shape: int) -> Tensor:
