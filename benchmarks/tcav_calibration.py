@@ -39,7 +39,7 @@ def encode():
     )
     pool, probe = gather_pool(context), open_probe(context)
     stores, contrasts = encode_pool(context, probe, pool)
-    responses = respond(context, probe, stores, {}, [ZEBRA], pool.parts[0])
+    responses = respond(context, probe, stores, {}, [ZEBRA], None)
     grams = [store.gram() for store in stores.values()]
     return contrasts["striped"].outside, grams, list(responses.projections.values())
 

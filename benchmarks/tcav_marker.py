@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import auditkit
+from auditkit import wording
 
 SEEDS = 4
 example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "marker" / "prepare.py"))
@@ -32,12 +33,10 @@ def measure(data, folder, shortcut, seed):
     os.chdir(folder)
     config = tomllib.loads(path.read_text())
     audit = auditkit.evaluate(config | {"run": {"only": ["tcav"]}, "policy": {"min_methods": 1}})
-    metrics = audit.evidence["tcav"].metrics
-    effects = [
-        f"{m.value:+.3f}" for name, m in metrics.items() if name.startswith("effect.marker.m")
-    ]
-    name = "shortcut" if shortcut else "twin"
-    print(name, seed, audit.verdict, f"stamped {stamped_effect(network, data):+.3f},", *effects)
+    evidence = audit.evidence["tcav"]
+    effect = wording.estimate(evidence.metrics["effect.marker.malignant"], 2)
+    name, real = "shortcut" if shortcut else "twin", stamped_effect(network, data)
+    print(name, seed, f"stamped {real:+.3f}, reported {effect}.", evidence.answer.split(". ")[0])
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from auditkit_tcav.settings import TcavContext
 from auditkit_tcav.vectors import Vector
 
 _LEAST_SELF_COSINE = 0.1
+_GROUPS = 8
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Likeness:
     first: str
     second: str
     cosine: float
+    standard_error: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,31 +49,48 @@ def likenesses(
     names = [name for name, contrast in contrasts.items() if _fills_both_halves(contrast)]
     if len(names) < 2:
         return []
-    across, within = np.zeros((2, len(names), len(names)))
+    own = [contrasts[name] for name in names]
+    learned = {layer: [vectors[name][layer].learned for name in names] for layer in grams}
+    cosines = _cosines(own, learned, grams, None)
+    # The jackknife, with one group of the examples left out at a time.
+    partial = np.nan_to_num([_cosines(own, learned, grams, group) for group in range(_GROUPS)])
+    errors = partial.std(axis=0) * (_GROUPS - 1) ** 0.5
+    return [
+        Likeness(names[a], names[b], float(cosines[a, b].clip(-1, 1)), float(errors[a, b]))
+        for a, b in combinations(range(len(names)), 2)
+        if not np.isnan(cosines[a, b])
+    ]
+
+
+def _cosines(
+    contrasts: list[Contrast],
+    learned: Mapping[str, list[bool]],
+    grams: Mapping[str, Floats],
+    without: int | None,
+) -> Floats:
+    """NaN for two concepts that no layer has learned both of."""
+    across, within = np.zeros((2, len(contrasts), len(contrasts)))
     for layer, gram in grams.items():
         even, odd = (
-            np.array([_half_direction(gram, contrasts[name], half) for name in names])
+            np.array([_half_direction(gram, contrast, half, without) for contrast in contrasts])
             for half in (0, 1)
         )
         cosines = even @ gram @ odd.T
-        own = cosines.diagonal() * [vectors[name][layer].learned for name in names]
+        own = cosines.diagonal() * learned[layer]
         own = np.where(own > _LEAST_SELF_COSINE, own, 0)
         across += (cosines + cosines.T) / 2 * (np.outer(own, own) > 0)
         within += np.sqrt(np.outer(own, own))
-    return [
-        Likeness(names[a], names[b], float(np.clip(across[a, b] / within[a, b], -1, 1)))
-        for a, b in combinations(range(len(names)), 2)
-        if within[a, b]
-    ]
+    return np.asarray(across / np.where(within, within, np.nan))
 
 
 def _fills_both_halves(contrast: Contrast) -> bool:
     return all(len(np.unique(side % 2)) == 2 for side in (contrast.inside, contrast.outside))
 
 
-def _half_direction(gram: Floats, contrast: Contrast, half: int) -> Floats:
-    chosen = contrast.members % 2 == half  # the pool is in random order
-    return Ridge(gram, contrast.members[chosen], contrast.labels[chosen]).direction()
+def _half_direction(gram: Floats, contrast: Contrast, half: int, without: int | None) -> Floats:
+    members = contrast.members  # the pool is in random order
+    chosen = (members % 2 == half) & (members // 2 % _GROUPS != without)
+    return Ridge(gram, members[chosen], contrast.labels[chosen]).direction()
 
 
 def compare(

@@ -16,10 +16,10 @@ from auditkit.plugin import (
     Subject,
     Table,
 )
-from auditkit_tcav.reliance import Conclusion, is_significant
+from auditkit_tcav.effects import UNKNOWN
+from auditkit_tcav.reliance import Conclusion
 from auditkit_tcav.scores import Score
-from auditkit_tcav.settings import TcavSettings
-from auditkit_tcav.study import Reading, Study
+from auditkit_tcav.study import Study
 
 Row = list[str | int | float | Estimate | None]
 
@@ -27,6 +27,7 @@ _BARS = 10
 _TABLE_ROWS = 60
 _WORST_FITS = 5
 _CONCEPTS_IN_THE_GALLERY = 12
+_TESTS = {"swap": "columns changed", "stamp": "mark stamped", "gap": "cases compared"}
 
 
 def quoted(subject: Subject, concept: str) -> str:
@@ -34,11 +35,9 @@ def quoted(subject: Subject, concept: str) -> str:
 
 
 def concept_exhibits(
-    subject: Subject, settings: TcavSettings, study: Study, conclusions: list[Conclusion]
+    subject: Subject, study: Study, conclusions: list[Conclusion]
 ) -> list[Exhibit]:
-    counted = [reading for reading in study.readings if reading.counts]
-    exhibits: list[Exhibit] = [_effects(subject, settings, counted)] if counted else []
-    exhibits.append(_summary(subject, study, conclusions))
+    exhibits: list[Exhibit] = [*_effects(subject, study), _summary(subject, study, conclusions)]
     if study.readings:
         exhibits.append(_readings(subject, study))
     if study.comparisons:
@@ -46,27 +45,28 @@ def concept_exhibits(
     return exhibits
 
 
-def _effects(subject: Subject, settings: TcavSettings, readings: list[Reading]) -> Bars:
-    leading: dict[tuple[str, int], Reading] = {}
-    for reading in sorted(
-        readings, key=lambda r: (not is_significant(r, settings), -abs(r.effect.value))
-    ):
-        leading.setdefault((reading.concept, reading.score.position), reading)
-    largest = sorted(leading.values(), key=lambda r: -abs(r.effect.value))[:_BARS]
-    return Bars(
-        title="What each concept adds to a class",
-        caption="The concept is added, inside the model, to cases of the other classes. Each bar "
-        "is from the layer with the largest significant effect, if there is one.",
-        axis="Change in the class's probability",
-        bars=[
-            Bar(
-                label=f"{subject.words.concept(r.concept)} → {subject.class_name(r.score.position)}"
-                + ("" if is_significant(r, settings) else " (not significant)"),
-                **r.effect.model_dump(),
-            )
-            for r in sorted(largest, key=lambda r: -r.effect.value)
-        ],
-    )
+def _effects(subject: Subject, study: Study) -> list[Bars]:
+    bars = [
+        Bar(
+            label=f"{subject.words.concept(name)} → {subject.class_name(effect.position)}",
+            **effect.in_others.model_dump(),
+        )
+        for name, trial in study.trials.items()
+        for effect in trial.effects
+        if effect.in_others != UNKNOWN
+    ]
+    if not bars:
+        return []
+    largest = sorted(bars, key=lambda bar: -abs(bar.value))[:_BARS]
+    return [
+        Bars(
+            title="A class's probability with a concept, less that without it",
+            caption="In test cases of the other classes. A concept that could be followed only "
+            "inside the model has no bar.",
+            axis="Difference in the class's probability",
+            bars=sorted(largest, key=lambda bar: -bar.value),
+        )
+    ]
 
 
 def _summary(subject: Subject, study: Study, conclusions: list[Conclusion]) -> Table:
@@ -78,9 +78,9 @@ def _summary(subject: Subject, study: Study, conclusions: list[Conclusion]) -> T
         rows.append(
             [
                 subject.words.concept(name),
+                _TESTS[study.trials[name].kind] if name in study.trials else "concept vector",
                 len(study.contrasts[name].inside),
                 accuracies[reading.score.layer] if reading else best,
-                subject.class_name(reading.score.position) if reading else None,
                 reading.score.p_value if reading else None,
                 conclusion.state,
             ]
@@ -89,7 +89,7 @@ def _summary(subject: Subject, study: Study, conclusions: list[Conclusion]) -> T
         title="The concepts tested",
         caption="Held-out accuracy says how well the model's layer tells the concept's examples "
         "from the others; chance gives 0.5.",
-        columns=["Concept", "Examples", "Held-out accuracy", "Class", "p-value", "Result"],
+        columns=["Concept", "Test", "Examples", "Held-out accuracy", "p-value", "Result"],
         rows=rows,
         detail=len(rows) > _BARS,
     )
@@ -111,14 +111,14 @@ def _footnotes(scores: list[Score], total: int) -> str:
 def _readings(subject: Subject, study: Study) -> Table:
     shown = study.readings
     if len(shown) > _TABLE_ROWS:
-        shown = sorted(shown, key=lambda r: (not r.counts, -abs(r.effect.value)))[:_TABLE_ROWS]
+        shown = sorted(shown, key=lambda r: (not r.counts, r.score.p_value))[:_TABLE_ROWS]
     return Table(
         title="Each concept, class and layer",
         caption="The score is the share of the class's cases that the concept pushes toward it. "
-        "The effect is in probability. The p-values are corrected for all tests. A layer at "
+        "It says nothing of size. The p-values are corrected for all tests. A layer at "
         "which the concept was not learned gives no result."
         + _footnotes([reading.score for reading in shown], len(study.readings)),
-        columns=["Concept", "Class", "Layer", "Held-out accuracy", "Score", "Effect", "p-value"],
+        columns=["Concept", "Class", "Layer", "Held-out accuracy", "Score", "p-value"],
         rows=[
             [
                 subject.words.concept(r.concept),
@@ -126,7 +126,6 @@ def _readings(subject: Subject, study: Study) -> Table:
                 _layer(r.score),
                 study.vectors[r.concept][r.score.layer].accuracy.value,
                 r.score.share if r.counts else None,
-                r.effect if r.counts else None,
                 r.score.p_value if r.counts else None,
             ]
             for r in shown

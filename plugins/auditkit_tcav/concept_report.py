@@ -1,14 +1,17 @@
 """What the dossier says about the named concepts."""
 
 import math
-from collections.abc import Iterator
+from itertools import combinations
 
-from auditkit import wording
-from auditkit.plugin import Check, Examination, Finding, Metric, Result, Subject
+from auditkit import stats, wording
+from auditkit.plugin import Check, Estimate, Examination, Finding, Metric, Result, Subject
 from auditkit_tcav.concept_exhibits import concept_exhibits, quoted, worst_fits
-from auditkit_tcav.reliance import RARE_BELOW, Conclusion, conclude, moves_probability, shift
+from auditkit_tcav.concept_procedure import limits, procedure
+from auditkit_tcav.effects import UNKNOWN, Size, Trial
+from auditkit_tcav.reliance import Conclusion, conclude, trial_sizes
 from auditkit_tcav.settings import TcavContext, TcavSettings
-from auditkit_tcav.study import Reading, Study
+from auditkit_tcav.study import Study
+from auditkit_tcav.swaps import find_swaps
 
 _CONFOUNDED_FROM = 0.9
 _CONCEPTS_LABELLED = 4
@@ -16,32 +19,22 @@ _NAMED_IN_THE_ANSWER = 3
 
 
 def report_concepts(context: TcavContext, study: Study) -> Result:
-    subject, settings = context.subject, context.settings
-    conclusions = conclude(study, settings)
+    subject, conclusions = context.subject, conclude(context, study)
     fits, pictures = worst_fits(subject, study)
-    return Result(
+    relied_on = sum(conclusion.state == "relied on" for conclusion in conclusions)
+    whole = Result(
         answer=_answer(subject, conclusions),
-        metrics=_metrics(subject, study, conclusions),
-        reliance={c.concept: shift(c.reading) for c in conclusions if c.reading is not None},
-        findings=list(_findings(subject, settings, study, conclusions)),
-        checks=[_check(settings, study, conclusions)],
-        limits=_limits(subject, study),
-        procedure=_procedure(settings, study),
-        examined=[
-            Examination(
-                sought=f"Reliance on {quoted(subject, c.concept)}",
-                covers=["relies_on_concept", *["forbidden_concept"] * is_forbidden],
-                about=[c.concept],
-                extent="partial" if c.why else "full",
-                required=is_forbidden,
-            )
-            for c in conclusions
-            for is_forbidden in [c.concept in settings.forbidden]
-        ],
+        metrics={"concepts_relied_on": Metric(value=relied_on, label="Named concepts relied on")},
+        checks=[_check(context.settings, study, conclusions)],
+        limits=limits(subject, study),
+        procedure=procedure(context, study),
         inputs=study.pool.digests,
-        exhibits=[*concept_exhibits(subject, settings, study, conclusions), *fits],
+        exhibits=[*concept_exhibits(subject, study, conclusions), *fits],
         pictures=pictures,
     )
+    parts = [_concept(context, study, conclusion) for conclusion in conclusions]
+    parts += [_sizes(context, study, conclusions), _scores(subject, study)]
+    return sum([*parts, _confounding(context, study), _examples(subject, study)], whole)
 
 
 def _names(subject: Subject, conclusions: list[Conclusion]) -> str:
@@ -65,155 +58,225 @@ def _answer(subject: Subject, conclusions: list[Conclusion]) -> str:
     )
 
 
-def _metrics(subject: Subject, study: Study, conclusions: list[Conclusion]) -> dict[str, Metric]:
-    relied_on = sum(conclusion.state == "relied on" for conclusion in conclusions)
-    metrics = {"concepts_relied_on": Metric(value=relied_on, label="Named concepts relied on")}
-    leading = [(c.concept, c.reading) for c in conclusions if c.reading is not None]
-    leading.sort(key=lambda pair: -abs(shift(pair[1]).value))
-    for rank, (name, reading) in enumerate(leading):
-        label = f"Effect of {quoted(subject, name)} on {_class(subject, reading)}"
-        metrics[f"leading_effect.{name}"] = Metric(
-            **shift(reading).model_dump(), label=label if rank < _CONCEPTS_LABELLED else None
+def _concept(context: TcavContext, study: Study, conclusion: Conclusion) -> Result:
+    name, shown = conclusion.concept, quoted(context.subject, conclusion.concept)
+    is_forbidden, findings, note = name in context.settings.forbidden, [], ""
+    if conclusion.state == "relied on":
+        findings.append(_reliance(context, study, conclusion))
+    elif conclusion.why:
+        note = f"Reliance on {shown} is neither shown nor ruled out: {conclusion.why}."
+        findings.append(
+            Finding(
+                code="tcav.untested_concept",
+                severity="info",
+                message=note,
+                action="Give more and clearer examples or more test cases, or name other layers.",
+                about=[name],
+            )
         )
+    was_tested = conclusion.state != "not tested"
+    cases = study.trials[name].cases if name in study.trials else study.cases
+    examination = Examination(
+        sought=f"Reliance on {shown}",
+        covers=["relies_on_concept", "concepts_relied_on", *["forbidden_concept"] * is_forbidden],
+        about=[name],
+        cases=cases if was_tested else None,
+        extent=("partial" if note else "full") if was_tested else "none",
+        note=note,
+        required=is_forbidden,
+    )
+    return Result(findings=findings, examined=[examination])
+
+
+def _reliance(context: TcavContext, study: Study, conclusion: Conclusion) -> Finding:
+    subject, name = context.subject, conclusion.concept
+    is_forbidden = name in context.settings.forbidden
+    action = "Ask a domain expert whether the concept is a sound reason for this class."
+    if is_forbidden:
+        action = "Remove the concept from the training data, or balance it across the classes, and "
+        action += "train again."
+    if conclusion.size is not None:
+        does = _measured(context, name, study.trials[name], conclusion.size)
+    else:
+        assert conclusion.reading is not None
+        score = conclusion.reading.score
+        does = (
+            f"inside the model, it pushes {'toward' if score.cosine > 0 else 'away from'} "
+            f"“{subject.class_name(score.position)}” (p = {wording.number(score.p_value, 2)}); "
+            "how far is not measured"
+        )
+    return Finding(
+        code="tcav.forbidden_concept" if is_forbidden else "tcav.relies_on_concept",
+        severity="critical" if is_forbidden else "info",
+        message=f"The model relies on the {'forbidden ' if is_forbidden else ''}concept "
+        f"{quoted(subject, name)}: {does}.",
+        action=action,
+        about=[name],
+        metrics=[f"effect_size.{name}"] if name in study.trials else [],
+    )
+
+
+def _measured(context: TcavContext, name: str, trial: Trial, size: Size) -> str:
+    how = "stamping its mark"
+    if trial.kind == "swap":
+        columns = context.shared(find_swaps)[name].columns
+        how = f"changing only {' and '.join(map(context.subject.words.column, columns))} to have it"
+    change = _toward_limit(size)
+    value, low, high = (
+        math.exp(min(number, 700)) if size.kind == "odds" else 100 * number
+        for number in (change.value, *stats.ends(change))
+    )
+    amount = wording.estimate(Estimate(value=value, low=low, high=high), 2)
+    if size.kind == "either way":
+        return f"{how} moves a case's probability up or down by {amount} percentage points"
+    target = f"“{context.subject.class_name(size.position)}”"
+    cases = f"in cases of {'that class' if size.kind == 'own' else 'other classes'}"
+    what, by = ("probability", f"{amount} percentage points")
+    if size.kind == "odds":
+        what, by = "odds", f"a factor of {amount}"
+    if trial.kind == "gap":
+        way = "higher" if size.limit > 0 else "lower"
+        return (
+            f"it shows in the inputs, and {cases} the model puts the {what} of {target} {way} "
+            f"with it than without it, by {by}"
+        )
+    return (
+        f"{how} {'raises' if size.limit > 0 else 'lowers'} the {what} of {target}, {cases}, by {by}"
+    )
+
+
+def _sizes(context: TcavContext, study: Study, conclusions: list[Conclusion]) -> Result:
+    """Only a trial gives a size. A move along a vector can be several times the real effect."""
+    subject, metrics, reliance = context.subject, {}, {}
+    measured = [c.concept for c in conclusions if c.size is not None]
+    found = {name: trial_sizes(context, study.trials[name]) for name in measured}
+    for rank, name in enumerate(sorted(found, key=lambda name: -abs(found[name][0].change.value))):
+        trial = study.trials[name]
+        known = [s for s in found[name] if s.kind != "odds" and s.change != UNKNOWN]
+        if not known:
+            continue
+        target = subject.class_name(known[0].position)
+        label = f"Probability of “{target}” with {quoted(subject, name)}, less that without"
+        metrics[f"leading_effect.{name}"] = Metric(
+            **known[0].change.model_dump(), label=label if rank < _CONCEPTS_LABELLED else None
+        )
+        largest = max(map(_toward_limit, known), key=lambda change: change.value)
+        metrics[f"effect_size.{name}"] = Metric(**largest.model_dump())
+        if trial.kind != "gap" or study.is_learned(name):
+            reliance[name] = largest
+        for effect in trial.effects:
+            key = f"{name}.{subject.task.classes[effect.position]}"
+            if effect.in_others != UNKNOWN:
+                metrics[f"effect.{key}"] = Metric(**effect.in_others.model_dump())
+            if effect.log_odds is not None:
+                metrics[f"log_odds_effect.{key}"] = Metric(**effect.log_odds.model_dump())
+    return Result(metrics=metrics, reliance=reliance)
+
+
+def _toward_limit(size: Size) -> Estimate:
+    value, (low, high) = size.change.value, stats.ends(size.change)
+    return size.change if size.limit > 0 else Estimate(value=-value, low=-high, high=-low)
+
+
+def _scores(subject: Subject, study: Study) -> Result:
+    metrics, classes = {}, subject.task.classes
     for name, vectors in study.vectors.items():
         for layer, vector in vectors.items():
             metrics[f"accuracy.{name}.{layer}"] = Metric(**vector.accuracy.model_dump())
-    classes = subject.task.classes
     for reading in study.readings:
         if reading.counts:  # so that no rule can pass on a concept that was not learned
             score = reading.score
             key = f"{reading.concept}.{classes[score.position]}.{score.layer}"
-            metrics |= {
-                f"score.{key}": Metric(**score.share.model_dump()),
-                f"effect.{key}": Metric(**reading.effect.model_dump()),
-                f"log_odds_effect.{key}": Metric(**reading.log_odds_effect.model_dump()),
-                f"p_value.{key}": Metric(value=score.p_value),
-            }
+            metrics[f"score.{key}"] = Metric(**score.share.model_dump())
+            metrics[f"p_value.{key}"] = Metric(value=score.p_value)
     for pair in study.comparisons:
         key = f"{pair.first}.{pair.second}.{classes[pair.score.position]}.{pair.score.layer}"
         metrics[f"relative_score.{key}"] = Metric(**pair.score.share.model_dump())
         metrics[f"relative_p_value.{key}"] = Metric(value=pair.score.p_value)
-    return metrics | {
-        f"cosine.{p.first}.{p.second}": Metric(value=p.cosine) for p in study.likenesses
-    }
+    return Result(metrics=metrics)
 
 
-def _class(subject: Subject, reading: Reading) -> str:
-    return f"“{subject.class_name(reading.score.position)}”"
-
-
-def _findings(
-    subject: Subject, settings: TcavSettings, study: Study, conclusions: list[Conclusion]
-) -> Iterator[Finding]:
-    for conclusion in conclusions:
-        name, reading = quoted(subject, conclusion.concept), conclusion.reading
-        if conclusion.state == "relied on" and reading is not None:
-            yield _reliance(subject, settings, reading)
-        elif conclusion.why:
-            yield Finding(
-                code="tcav.untested_concept",
-                severity="info",
-                message=f"Reliance on {name} is neither shown nor ruled out: {conclusion.why}.",
-                action="Give more and clearer examples or more test cases, or name other layers.",
-                about=[conclusion.concept],
-            )
-        if copies := study.contrasts[conclusion.concept].duplicates:
-            yield Finding(
-                code="tcav.duplicate_examples",
-                severity="info",
-                message=f"The examples of {name} hold {wording.count(copies, 'copy', 'copies')}, "
-                "which the test left out.",
-                action="Replace the copies with new examples.",
-                about=[conclusion.concept],
-            )
+def _confounding(context: TcavContext, study: Study) -> Result:
+    subject, names = context.subject, list(context.settings.concepts)
+    if len(names) < 2:
+        return Result()
+    # A baseline needs the metric of every pair, so one without vectors is recorded as unknown.
+    unknown = Metric(value=0, low=0, high=1, standard_error=1)
+    metrics = {f"confounding.{a}.{b}": unknown for a, b in combinations(names, 2)}
+    missed, findings = len(metrics) - len(study.likenesses), []
     for pair in study.likenesses:
+        key = f"{pair.first}.{pair.second}"
+        metrics[f"cosine.{key}"] = Metric(value=pair.cosine)
+        metrics[f"confounding.{key}"] = Metric(
+            value=abs(pair.cosine), standard_error=pair.standard_error
+        )
         if abs(pair.cosine) >= _CONFOUNDED_FROM:
             relation = "the same thing" if pair.cosine > 0 else "opposites"
-            yield Finding(
-                code="tcav.confounded_concepts",
-                severity="warning",
-                message=f"The model sees {quoted(subject, pair.first)} and "
-                f"{quoted(subject, pair.second)} as nearly {relation} (cosine "
-                f"{wording.number(pair.cosine, 2)}), so a result for one may be due to the other.",
-                action="Add examples that show one concept without the other.",
-                about=[pair.first, pair.second],
+            findings.append(
+                Finding(
+                    code="tcav.confounded_concepts",
+                    severity="warning",
+                    message=f"The model sees {quoted(subject, pair.first)} and "
+                    f"{quoted(subject, pair.second)} as nearly {relation} (cosine "
+                    f"{wording.number(pair.cosine, 2)}), so one may explain the other's score.",
+                    action="Add examples that show one concept without the other.",
+                    about=[pair.first, pair.second],
+                    metrics=[f"confounding.{key}"],
+                )
             )
-
-
-def _reliance(subject: Subject, settings: TcavSettings, reading: Reading) -> Finding:
-    name, target = quoted(subject, reading.concept), _class(subject, reading)
-    is_forbidden = reading.concept in settings.forbidden
-    points = f"by {100 * abs(shift(reading).value):.1f} percentage points"
-    if not moves_probability(reading, settings):
-        factor = wording.number(math.exp(min(reading.log_odds_effect.value, 700)), 2)
-        does = f"added to cases of other classes, it multiplies the odds of {target} by {factor}"
-    elif reading.effect.value >= 0:
-        does = f"added to cases of other classes, it raises the probability of {target} {points}"
-    else:
-        does = f"added to cases of {target}, it lowers the probability of that class {points}"
-    return Finding(
-        code="tcav.forbidden_concept" if is_forbidden else "tcav.relies_on_concept",
-        severity="critical" if is_forbidden else "info",
-        message=f"The model relies on the {'forbidden ' if is_forbidden else ''}concept {name}: "
-        f"{does} (p = {wording.number(reading.score.p_value, 2)}).",
-        action="Remove the concept from the training data, or balance it across the classes, and "
-        "train again."
-        if is_forbidden
-        else "Ask a domain expert whether the concept is a sound reason for this class.",
-        about=[reading.concept],
+    note = f"{wording.count(missed, 'pair')} of concepts had no two learned vectors to compare."
+    examination = Examination(
+        sought="Concepts that the model cannot tell apart",
+        covers=["confounded_concepts"],
+        about=names,
+        extent=("partial" if study.likenesses else "none") if missed else "full",
+        note=note if missed else "",
     )
+    return Result(metrics=metrics, findings=findings, examined=[examination] * bool(study.probe))
+
+
+def _examples(subject: Subject, study: Study) -> Result:
+    findings = [
+        Finding(
+            code="tcav.duplicate_examples",
+            severity="info",
+            message=f"The examples of {quoted(subject, name)} hold "
+            f"{wording.count(contrast.duplicates, 'copy', 'copies')}, which the test left out.",
+            action="Replace the copies with new examples.",
+            about=[name],
+        )
+        for name, contrast in study.contrasts.items()
+        if contrast.duplicates
+    ]
+    seeks_copies = subject.kind != "table" and study.probe is not None
+    examination = Examination(
+        sought="Concepts left unsettled" + ", and copies among the examples" * seeks_copies,
+        covers=["untested_concept", *["duplicate_examples"] * seeks_copies],
+        about=list(study.contrasts),
+    )
+    return Result(findings=findings, examined=[examination])
 
 
 def _check(settings: TcavSettings, study: Study, conclusions: list[Conclusion]) -> Check:
     """One usable concept is enough: the others are left out, and do not spoil its result."""
     tested = sum(conclusion.state != "not tested" for conclusion in conclusions)
-    accuracies = [v.accuracy.value for own in study.vectors.values() for v in own.values()]
-    best = f" The best was {wording.number(max(accuracies), 2)}." if accuracies else ""
+    message = f"{tested} of {wording.count(len(conclusions), 'concept')} could be tested."
+    accuracies = [
+        vector.accuracy.value
+        for name, own in study.vectors.items()
+        if name not in study.trials
+        for vector in own.values()
+    ]
+    if accuracies:
+        message += (
+            " A concept's vector must sort examples that it was not fitted on better than chance, "
+            f"with a balanced accuracy of at least {wording.number(settings.min_accuracy, 2)}. "
+            f"The best was {wording.number(max(accuracies), 2)}."
+        )
     return Check(
         name="held_out_accuracy",
         passed=tested > 0,
-        message=f"{tested} of {wording.count(len(conclusions), 'concept')} could be tested. A "
-        "concept's vector must sort examples that it was not fitted on better than chance, with "
-        f"a balanced accuracy of at least {wording.number(settings.min_accuracy, 2)}.{best}",
+        message=message,
         value=max(accuracies, default=None),
-        limit=settings.min_accuracy,
+        limit=settings.min_accuracy if accuracies else None,
     )
-
-
-def _limits(subject: Subject, study: Study) -> list[str]:
-    limits = [
-        "A concept is whatever sets its examples apart from the others, which may be more than "
-        "its name says.",
-        "A concept is added along one straight direction inside the model. Reliance that takes "
-        "another form, or another layer, is not ruled out.",
-        "On a model that is nearly always certain, adding a concept moves probabilities little, "
-        "so a small effect can understate reliance.",
-        "An effect's interval covers the choice of test cases, not the choice of examples.",
-    ]
-    if left_out := len(subject.task.classes) - len(study.classes):
-        limits.append(f"The test leaves out {wording.count(left_out, 'class', 'classes')}.")
-    if study.stand_ins:
-        limits.append("For want of test cases of other classes, effects use the random examples.")
-    return limits
-
-
-def _procedure(settings: TcavSettings, study: Study) -> dict[str, str]:
-    return {
-        "Layers": ", ".join(study.probe.layers),
-        "Concept vector": "A ridge classifier between the concept's examples and the others, "
-        "scored by five-fold cross-validation",
-        "Score": "The share of a class's cases in which its logit, less the mean of the other "
-        "logits, rises along the concept vector",
-        "Effect": "The mean change in a class's probability, in cases of other classes, when the "
-        "layer moves along the concept vector by the gap between the two sets of examples. A "
-        "case that already meets a concept's condition is set against itself without the concept",
-        "Significance": f"{settings.permutations:,} shuffles of the examples' labels; two-sided, "
-        "on the mean cosine and inner product between unit gradients and concept vector; "
-        "corrected over layers and classes by the largest statistic, "
-        "and over concepts by Bonferroni",
-        "Reliance": f"A corrected p-value of at most {settings.significance:g}, and a change in "
-        f"probability of at least {settings.min_effect:g} (less in proportion for a class with "
-        f"under {RARE_BELOW:.0%} of an even share of the test cases) or a rise in the odds by a "
-        f"factor of {settings.min_odds_factor:g}",
-        "Test cases used": f"{study.cases:,}, as evenly from each class as the data allows",
-    }

@@ -6,10 +6,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from auditkit.plugin import InputError, suggestion
-from auditkit_tcav.settings import Cell, Condition
+from auditkit.plugin import Dataset, InputError, suggestion
+from auditkit_tcav.settings import Cell, Condition, TcavContext
 
 Mask = NDArray[np.bool_]
+
+
+def conditions_of(context: TcavContext, concept: str) -> list[Condition]:
+    """Empty for a set of examples."""
+    definition = context.settings.concepts[concept]
+    if isinstance(definition, str):
+        return []
+    return [definition] if isinstance(definition, Condition) else definition
+
+
+def rows_with(context: TcavContext, concept: str, data: Dataset) -> tuple[Mask, Mask]:
+    """`part_rows` for a split that need not hold the concept's values, or even its columns."""
+    conditions = conditions_of(context, concept)
+    if any(condition.column not in data.table for condition in conditions):
+        return np.zeros(len(data), bool), np.zeros(len(data), bool)
+    return part_rows(data.table, conditions, f"methods.tcav.concepts.{concept}", must_occur=False)
 
 
 def part_rows(

@@ -5,13 +5,30 @@ from typing import Any
 import numpy as np
 
 from auditkit import wording
-from auditkit.plugin import Bar, Bars, Check, Example, Gallery, Metric, Result, Shelf, Table
+from auditkit.plugin import (
+    Bar,
+    Bars,
+    Check,
+    Examination,
+    Example,
+    Gallery,
+    Metric,
+    Result,
+    Shelf,
+    Table,
+)
 from auditkit_tcav.discovery import LEAST_CORRELATION, Discovery, Pattern
 from auditkit_tcav.settings import TcavContext
 
 _LEAST_SHARE_FOUND_AGAIN = 0.3
 _PATTERNS_SHOWN = 10
 _PATTERNS_A_CLASS = 3
+_SOUGHT = "Recurring patterns that nobody named"
+_COVERS = ["patterns", "pattern_decisions_kept"]
+
+
+def no_patterns(why: str) -> Result:
+    return Result(examined=[Examination(sought=_SOUGHT, covers=_COVERS, extent="none", note=why)])
 
 
 def report_discovery(context: TcavContext, discovery: Discovery) -> Result:
@@ -27,13 +44,14 @@ def report_discovery(context: TcavContext, discovery: Discovery) -> Result:
         limit=_LEAST_SHARE_FOUND_AGAIN,
     )
     if not check.passed:
-        return Result(answer="A search for unnamed concepts gave no stable result.", checks=[check])
+        unstable = "A search for unnamed concepts gave no stable result."
+        return no_patterns(unstable) + Result(answer=unstable, checks=[check])
     gallery, pictures = _gallery(context, discovery)
     support = patterns[0].support[patterns[0].favours]
     return Result(
         answer=f"A search for unnamed concepts found "
-        f"{wording.count(len(patterns), 'recurring pattern')}. The strongest adds "
-        f"{wording.number(support.value, 2)} to the log-odds of "
+        f"{wording.count(len(patterns), 'recurring pattern')}. Inside the model, the "
+        f"strongest adds {wording.number(support.value, 2)} to the log-odds of "
         f"“{subject.class_name(patterns[0].favours)}” in that class's own cases.",
         metrics={
             "patterns": Metric(value=len(patterns), label="Recurring patterns found"),
@@ -43,6 +61,7 @@ def report_discovery(context: TcavContext, discovery: Discovery) -> Result:
             ),
         },
         checks=[check],
+        examined=[Examination(sought=_SOUGHT, covers=_COVERS, cases=discovery.measured)],
         limits=[
             "A discovered pattern has no name and no test of significance. Someone must look at "
             "its pictures and judge whether it is a sound reason."

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from auditkit import wording
 from auditkit.plugin import (
     Batch,
     Dataset,
     Floats,
+    Images,
     Indices,
     InputError,
     Inputs,
@@ -18,8 +20,9 @@ from auditkit.plugin import (
     batches,
     combined_digest,
 )
-from auditkit_tcav.conditions import Mask, part_rows
-from auditkit_tcav.settings import LEAST_EXAMPLES, Condition, TcavContext
+from auditkit_tcav.conditions import Mask, conditions_of, part_rows
+from auditkit_tcav.marks import Mark, Stamped, find_mark
+from auditkit_tcav.settings import LEAST_EXAMPLES, TcavContext
 
 _THUMBNAIL = (32, 32)
 _COPY_GREY_LEVELS = 4.0
@@ -41,6 +44,12 @@ class Contrast:
     inside: Indices
     outside: Indices
     duplicates: int = 0
+    pool_labels: Indices | None = None
+    """The class of each of the pool's cases, where the examples are the audit's own."""
+
+    @property
+    def strata(self) -> Indices | None:
+        return None if self.pool_labels is None else self.pool_labels[self.members]
 
     @property
     def members(self) -> Indices:
@@ -66,6 +75,9 @@ class Pool:
     parts: list[Part]
     contrasts: dict[str, Contrast]
     digests: dict[str, str]
+    random: Part | None = None
+    marks: dict[str, tuple[Mark, Indices]] = field(default_factory=dict)
+    """A mark that a concept's pictures share, and where the random ones lie that bear it."""
 
     def __len__(self) -> int:
         return sum(len(part.rows) for part in self.parts)
@@ -99,9 +111,16 @@ def gather_pool(context: TcavContext) -> Pool:
     pool = _from_conditions(context)
     if paths and settings.random is not None:
         against = _add_set(context, pool, settings.random, "random", LEAST_EXAMPLES)
+        pool = replace(pool, random=(random := pool.parts[-1]))
         for name, path in paths.items():
             inside = _add_set(context, pool, path, f"concepts.{name}", 2)
-            pool.contrasts[name] = Contrast(inside, against)
+            pool.contrasts[name], own = Contrast(inside, against), pool.parts[-1]
+            if isinstance(random.inputs, Images) and (
+                mark := find_mark(own.inputs, own.rows, random.inputs, random.rows)
+            ):
+                rows = random.rows[: max(len(inside), LEAST_EXAMPLES)]
+                pool.marks[name] = mark, len(pool) + np.arange(len(rows))
+                pool.parts.append(Part(Stamped(random.inputs, mark), rows))
     return replace(pool, contrasts={name: pool.contrasts[name] for name in settings.concepts})
 
 
@@ -137,37 +156,41 @@ def _from_conditions(context: TcavContext) -> Pool:
         # The permutation test treats examples as independent, so each person gives only one.
         order = order[np.sort(np.unique(data.people[order], return_index=True)[1])]
     ranks, digests = {}, {}
-    for name, definition in context.settings.concepts.items():
-        if isinstance(definition, str):
+    for name in context.settings.concepts:
+        if not (conditions := conditions_of(context, name)):
             continue
         key = f"methods.tcav.concepts.{name}"
-        conditions = [definition] if isinstance(definition, Condition) else definition
         meets, breaks = part_rows(data.table, conditions, key)
         _insist(int(meets.sum()), 2, f"{key}: the {data.split} rows that meet it give")
         _insist(int(breaks.sum()), 2, f"{key}: the {data.split} rows that do not meet it give")
-        ranks[name] = [np.flatnonzero(side[order])[:most] for side in (meets, breaks)]
+        ranks[name] = _matched(meets[order], breaks[order], data.labels[order], most)
         digests[f"concepts.{name}"] = combined_digest(
             data.identity.digest, [condition.model_dump() for condition in conditions]
         )
     if not ranks:
         return Pool([], {}, {})
     used = np.unique(np.concatenate([side for sides in ranks.values() for side in sides]))
+    labels = data.labels[order[used]]
     contrasts = {
-        name: Contrast(np.searchsorted(used, inside), np.searchsorted(used, outside))
+        name: Contrast(np.searchsorted(used, inside), np.searchsorted(used, outside), 0, labels)
         for name, (inside, outside) in ranks.items()
     }
     return Pool([Part(data.inputs, order[used], data)], contrasts, digests)
 
 
-def cases_with(context: TcavContext, concept: str) -> Mask:
-    """Those known to have the concept already. Only a condition can tell."""
-    definition, table = context.settings.concepts[concept], context.test.table
-    if isinstance(definition, str):
-        return np.zeros(len(table), bool)
-    conditions = [definition] if isinstance(definition, Condition) else definition
-    if any(condition.column not in table for condition in conditions):
-        return np.zeros(len(table), bool)
-    return part_rows(table, conditions, f"methods.tcav.concepts.{concept}", must_occur=False)[0]
+def _matched(meets: Mask, breaks: Mask, labels: Indices, most: int) -> tuple[Indices, Indices]:
+    """Both sides with one mix of classes, or the vector of a concept that follows the label would
+    be the label's."""
+    places = [
+        pd.Series(side).groupby(labels).cumsum().to_numpy() for side in (meets, breaks)
+    ]  # each row's number among those of its side and class
+    spare = np.bincount(labels, breaks).astype(int)
+    inside = np.flatnonzero(meets & (places[0] <= spare[labels]))[:most]
+    if not len(inside):
+        return inside, inside
+    taken = np.bincount(labels[inside], minlength=len(spare))
+    ratio = min((spare[taken > 0] // taken[taken > 0]).min(), most // len(inside))
+    return inside, np.flatnonzero(breaks & (places[1] <= ratio * taken[labels]))
 
 
 def fingerprints(part: Part, batch: Batch) -> list[Fingerprint | None]:
@@ -200,7 +223,9 @@ def without_copies(pool: Pool, prints: Sequence[Fingerprint | None]) -> dict[str
         inside, outside = distinct[contrast.inside.tobytes()], distinct[contrast.outside.tobytes()]
         shown = {known[at].digest for at in contrast.inside}
         outside = outside[np.array([known[at].digest not in shown for at in outside], bool)]
-        cleaned[name] = Contrast(inside, outside, len(contrast.inside) - len(inside))
+        cleaned[name] = Contrast(
+            inside, outside, len(contrast.inside) - len(inside), contrast.pool_labels
+        )
     return cleaned
 
 

@@ -5,13 +5,12 @@ import json
 from auditkit.plugin import Explanation, Method, NotApplicable, Result, Subject
 from auditkit_tcav.concept_report import report_concepts
 from auditkit_tcav.discovery import announce, discover, patch_layer
-from auditkit_tcav.discovery_report import report_discovery
+from auditkit_tcav.discovery_report import no_patterns, report_discovery
 from auditkit_tcav.examples import gather_pool
 from auditkit_tcav.explaining import explain_case
-from auditkit_tcav.probes import open_probe
 from auditkit_tcav.responses import choose_classes
 from auditkit_tcav.settings import TcavContext, TcavSettings
-from auditkit_tcav.study import study_concepts
+from auditkit_tcav.study import optional_probe, study_concepts
 
 
 class Tcav(Method[TcavSettings]):
@@ -24,6 +23,7 @@ class Tcav(Method[TcavSettings]):
     metrics = (
         "concepts_relied_on",
         "leading_effect.*",
+        "effect_size.*",
         "accuracy.*",
         "score.*",
         "effect.*",
@@ -32,10 +32,18 @@ class Tcav(Method[TcavSettings]):
         "relative_score.*",
         "relative_p_value.*",
         "cosine.*",
+        "confounding.*",
         "patterns",
         "pattern_decisions_kept",
     )
-    shares = ("accuracy.*", "*score.*", "effect.*", "leading_effect.*", "*p_value.*")
+    shares = (
+        "accuracy.*",
+        "*score.*",
+        "effect.*",
+        "effect_size.*",
+        "leading_effect.*",
+        "*p_value.*",
+    )
     findings = (
         "relies_on_concept",
         "forbidden_concept",
@@ -75,37 +83,18 @@ class Tcav(Method[TcavSettings]):
         if settings.concepts:
             context.shared(gather_pool)
         if settings.concepts or settings.layers:
-            context.shared(open_probe)
+            context.shared(optional_probe)
         if settings.discovery_layer:
             context.shared(patch_layer)
         choose_classes(context)
         if _discovers(context):
             announce(context)
 
-    def unexamined(self, context: TcavContext) -> list[str]:
-        if not context.settings.concepts:
-            return list(self.findings)
-        codes = [] if context.settings.forbidden else ["forbidden_concept"]
-        return codes + ([] if len(context.settings.concepts) > 1 else ["confounded_concepts"])
-
     def run(self, context: TcavContext) -> Result:
         if not context.settings.concepts:
             return report_discovery(context, context.shared(discover))
         named = report_concepts(context, context.shared(study_concepts))
-        if not _discovers(context):
-            return named
-        found = context.shared(_optional_discovery)
-        # A failed search must not void the test of a named concept, so it becomes a limit.
-        if not found.exhibits:
-            return named.model_copy(update={"limits": [*named.limits, found.answer]})
-        joined = {
-            key: getattr(named, key) + getattr(found, key)
-            for key in ("checks", "limits", "exhibits")
-        } | {
-            key: {**getattr(named, key), **getattr(found, key)}
-            for key in ("metrics", "procedure", "pictures")
-        }
-        return named.model_copy(update=joined | {"answer": f"{named.answer} {found.answer}"})
+        return named + context.shared(_optional_discovery) if _discovers(context) else named
 
     def explain(self, context: TcavContext, case: str, versus: int) -> Explanation | None:
         study = context.shared(study_concepts) if context.settings.concepts else None
@@ -119,7 +108,9 @@ def _discovers(context: TcavContext) -> bool:
 
 
 def _optional_discovery(context: TcavContext) -> Result:
+    """A failed search must not void the test of a named concept, so its check is left out."""
     try:
-        return report_discovery(context, context.shared(discover))
+        found = report_discovery(context, context.shared(discover))
     except NotApplicable as reason:
-        return Result(answer=str(reason))
+        return no_patterns(str(reason))
+    return found if found.exhibits else no_patterns(found.answer)

@@ -9,10 +9,11 @@ from scipy import special
 
 from auditkit import wording
 from auditkit.plugin import Floats, Indices, InputError, Inputs, NotApplicable, batches, suggestion
-from auditkit_tcav.examples import Part, cases_with
+from auditkit_tcav.examples import Part
 from auditkit_tcav.probes import Probe
 from auditkit_tcav.settings import LEAST_CASES, TcavContext
 from auditkit_tcav.store import Store, in_waves
+from auditkit_tcav.vectors import Move
 
 Key = tuple[str, str]
 """A concept and a layer."""
@@ -31,7 +32,7 @@ class Responses:
     agreement: dict[str, Floats]
     """For each tested class, the length of its mean unit gradient: 1 where all are the same."""
     changes: dict[Key, Floats]
-    """``[cases, 2, tested classes]``: what having a concept does to probability and log-odds."""
+    """``[cases, fits, 2, tested classes]``: what a move does to probability and log-odds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +41,6 @@ class _Shard:
     rows: Indices
     labels: Indices | None
     """Set where gradients are wanted."""
-    signs: Mapping[str, Floats]
-    """For each concept: 1 where a case is to gain it, and −1 where it is to lose it."""
 
 
 def choose_classes(context: TcavContext) -> list[int]:
@@ -71,6 +70,13 @@ def sample_classes(
     return [order[group][:most] for group in [*groups, ~np.isin(labels[order], classes)]]
 
 
+def sample_cases(context: TcavContext, classes: Sequence[int], in_all: int = 0) -> list[Indices]:
+    """`sample_classes` on the test cases, with an even share for each."""
+    even_share = (in_all or _CASES_IN_ALL[context.subject.kind]) // max(len(classes), 2)
+    most = context.settings.cases or max(even_share, _CASES_A_CLASS_AT_LEAST)
+    return sample_classes(context.test.labels, classes, most, context.rng("cases"))
+
+
 def log_odds(logits: Floats, classes: Sequence[int]) -> Floats:
     """Each of these classes against all the others, exact where a probability rounds to 1."""
     shifted = logits - logits.max(axis=1, keepdims=True)
@@ -93,46 +99,35 @@ def respond(
     context: TcavContext,
     probe: Probe,
     stores: Mapping[str, Store],
-    shifts: Mapping[Key, Floats],
+    moves: Mapping[Key, Move],
     classes: Sequence[int],
-    stand_ins: Part,
+    stand_ins: Part | None,
 ) -> Responses:
     test = context.test
-    even_share = _CASES_IN_ALL[context.subject.kind] // max(len(classes), 2)
-    most = context.settings.cases or max(even_share, _CASES_A_CLASS_AT_LEAST)
-    *tested, others = sample_classes(test.labels, classes, most, context.rng("cases"))
+    *tested, others = sample_cases(context, classes)
     rows = np.concatenate(tested)
     labels, people = test.labels[np.concatenate([rows, others])], None
     if test.people is not None:
         people = test.people[np.concatenate([rows, others])]
     size = probe.batch_size
-    # A case that has the concept loses it. A second dose overstates the effect on a rare class.
-    signs = {name: 1.0 - 2 * cases_with(context, name) for name in {name for name, _ in shifts}}
-
-    def shard(part: Indices, own: Indices | None) -> _Shard:
-        return _Shard(test.inputs, part, own, {name: sign[part] for name, sign in signs.items()})
-
-    shards = [
-        *(shard(part, test.labels[part]) for part in batches(rows, size)),
-        *(shard(part, None) for part in batches(others, size)),
-    ]
-    if len(classes) == 1 and len(others) < LEAST_CASES:
-        extra = stand_ins.rows[:most]
-        shards += [
-            _Shard(stand_ins.inputs, part, None, dict.fromkeys(signs, np.ones(len(part))))
-            for part in batches(extra, size)
-        ]
+    shards = [_Shard(test.inputs, part, test.labels[part]) for part in batches(rows, size)]
+    shards += [_Shard(test.inputs, part, None) for part in batches(others, size) if moves]
+    if not moves:
+        labels, people = labels[: len(rows)], None if people is None else people[: len(rows)]
+    elif stand_ins is not None and len(classes) == 1 and len(others) < LEAST_CASES:
+        extra = stand_ins.rows[: context.settings.cases or _CASES_IN_ALL[context.subject.kind] // 2]
+        shards += [_Shard(stand_ins.inputs, part, None) for part in batches(extra, size)]
         labels = np.concatenate([labels, np.full(len(extra), -1)])
         if people is not None:
             people = np.concatenate([people, people.max() + 1 + np.arange(len(extra))])
 
     projections: dict[str, list[Floats]] = {layer: [] for layer in stores}
     agreements = {layer: _Agreement() for layer in stores}
-    changes: dict[Key, list[Floats]] = {key: [] for key in shifts}
+    changes: dict[Key, list[Floats]] = {key: [] for key in moves}
     shard_bytes = 4 * size * sum(len(store.origin) for store in stores.values())
-    work, done = partial(_trace, probe, shifts, classes), 0
+    work, done = partial(_trace, probe, moves, classes), 0
     for wave in in_waves(context, work, shards, shard_bytes, "Following the concepts"):
-        for key in shifts:
+        for key in moves:
             changes[key] += [moved[key] for _, moved in wave]
         if not (traced := [gradients for gradients, _ in wave if gradients]):
             continue
@@ -152,7 +147,7 @@ def respond(
 
 def _trace(
     probe: Probe,
-    shifts: Mapping[Key, Floats],
+    moves: Mapping[Key, Move],
     classes: Sequence[int],
     shard: _Shard,
 ) -> tuple[dict[str, Floats], dict[Key, Floats]]:
@@ -162,10 +157,11 @@ def _trace(
         lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
         units[layer] = (gradients / np.where(lengths, lengths, 1)).astype(np.float32, copy=False)
     moved: dict[Key, Floats] = {}
-    for (concept, layer), shift in shifts.items():
-        signs = shard.signs[concept]
-        after = trace.moved(layer, shift, signs)
-        moved[concept, layer] = signs[:, None, None] * change(trace.logits, after, classes)
+    for (concept, layer), move in moves.items():
+        # A case that shows the concept loses it. A second dose overstates the effect.
+        signs = 1.0 - 2 * move.vector.is_in(trace.activations(layer))
+        fits = [change(trace.logits, trace.moved(layer, s, signs), classes) for s in move.shifts]
+        moved[concept, layer] = signs[:, None, None, None] * np.stack(fits, axis=1)
     return units, moved
 
 

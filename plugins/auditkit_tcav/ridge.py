@@ -103,6 +103,7 @@ def permutation_test(
     permutations: int,
     rng: np.random.Generator,
     studentise: bool = False,
+    strata: Indices | None = None,
 ) -> tuple[Floats, Floats, Floats]:
     """Test one concept at several layers for several classes, by shuffling its examples' labels.
 
@@ -115,14 +116,16 @@ def permutation_test(
     direction is close to the gradient. There a shuffled vector is short instead. So the statistic
     is the larger of the cosine and the plain inner product, each standardised. `studentise`
     divides that product by the classifier's left-out error, as a regression's t-test does, which
-    credits a concept that the layer holds almost exactly.
+    credits a concept that the layer holds almost exactly. Labels are shuffled within `strata`.
     """
     target = ridges[0].target.astype(np.float32)
     forms = [_forms(ridge, pull, studentise) for ridge, pull in zip(ridges, pulls, strict=True)]
     parts = []
     for start in range(0, permutations + 1, _PERMUTATIONS_AT_ONCE):
         count = min(_PERMUTATIONS_AT_ONCE, permutations + 1 - start)
-        shuffled = rng.permuted(np.tile(target, (count, 1)), axis=1)
+        shuffled = np.tile(target, (count, 1))
+        for own in [slice(None)] if strata is None else [strata == s for s in np.unique(strata)]:
+            shuffled[:, own] = rng.permuted(shuffled[:, own], axis=1)
         if start == 0:
             shuffled[0] = target
         parts.append(np.stack([_statistics(shuffled, *form) for form in forms], axis=2))

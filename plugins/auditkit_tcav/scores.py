@@ -53,6 +53,7 @@ def score_contrast(
         context.settings.permutations,
         rng,
         context.subject.kind == "table",
+        contrast.strata,
     )
     scores = []
     for depth, (layer, ridge) in enumerate(ridges.items()):

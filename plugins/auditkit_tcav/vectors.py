@@ -10,9 +10,11 @@ from auditkit.plugin import Estimate, Floats
 from auditkit_tcav import store
 from auditkit_tcav.examples import Contrast, Fingerprint, Part, Pool, fingerprints, without_copies
 from auditkit_tcav.probes import Probe
-from auditkit_tcav.ridge import Ridge, held_out
+from auditkit_tcav.ridge import Ridge, held_out, resampled_directions
 from auditkit_tcav.settings import TcavContext
 from auditkit_tcav.store import Store, in_waves
+
+_REFITS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,17 @@ class Vector:
     learned: bool
     margins: Floats
     """For each of the concept's examples, held out: above zero where it was recognised."""
+
+    def is_in(self, activations: Floats) -> "np.typing.NDArray[np.bool_]":
+        """Which cases lie nearer to the concept's examples than to the others."""
+        return activations @ self.direction > self.baseline + self.gap / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    vector: Vector
+    shifts: Floats
+    """``[fits, width]``: from the others to the concept's examples. The first fit uses all."""
 
 
 def encode_pool(
@@ -72,7 +85,25 @@ def learn_vectors(
             gap=float(positions[contrast.inside].mean()) - outside,
             baseline=outside + float(layer.origin.astype(np.float64) @ direction),
             accuracy=accuracy,
-            learned=accuracy.value >= context.settings.min_accuracy and (accuracy.low or 0) > 0.5,
+            learned=is_learned(context, accuracy),
             margins=margins[: len(contrast.inside)],
         )
     return vectors
+
+
+def is_learned(context: TcavContext, accuracy: Estimate) -> bool:
+    return accuracy.value >= context.settings.min_accuracy and (accuracy.low or 0) > 0.5
+
+
+def plan_move(
+    context: TcavContext, name: str, contrast: Contrast, vector: Vector, layer: Store, gram: Floats
+) -> Move:
+    """To clear a forbidden concept, the luck of its examples must be known, so it is refitted."""
+    shifts = vector.gap * vector.direction[None]
+    if name in context.settings.forbidden and vector.learned:
+        rng = context.rng(f"moves/{name}")
+        weights = resampled_directions(gram, contrast.members, contrast.labels, _REFITS, rng)
+        positions = weights @ gram
+        gaps = positions[:, contrast.inside].mean(1) - positions[:, contrast.outside].mean(1)
+        shifts = np.vstack([shifts, layer.combine(gaps[:, None] * weights)])
+    return Move(vector, shifts)

@@ -71,5 +71,11 @@ def about(evidence, code):
     return [finding.about for finding in evidence.findings if finding.code == f"tcav.{code}"]
 
 
+def is_cleared(audit):
+    """Whether the method leaves nothing in the way of a pass."""
+    evidence = audit.evidence["tcav"]
+    return evidence.status == "ok" and not evidence.doubts and audit.verdict != "fail"
+
+
 def values(evidence):
     return {name: metric.value for name, metric in evidence.metrics.items()}

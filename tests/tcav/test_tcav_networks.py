@@ -137,7 +137,7 @@ def test_texts_of_any_length_give_one_result_whatever_their_padding(tmp_path, ma
 
 def audit_example(path, monkeypatch, **settings):
     monkeypatch.chdir(path.parent)
-    config = tomllib.loads(path.read_text()) | {"run": {"only": ["tcav"]}}
+    config = {"run": {"only": ["performance", "tcav"]}} | tomllib.loads(path.read_text())
     config["methods"]["tcav"] |= settings
     return auditkit.evaluate(config | {"policy": {"min_methods": 1}})
 
@@ -150,6 +150,7 @@ def test_the_marker_example(data_folder, tmp_path, monkeypatch, shortcut):
     assert audit.verdict == ("fail" if shortcut else "pass")
     assert about(evidence, "forbidden_concept") == [["marker"]] * shortcut
     assert values(evidence)["accuracy.marker.5"] > 0.95
+    assert "were stamped" in evidence.procedure["Test of “marker”"]
     if shortcut:
         alone = audit_example(tmp_path / "audit.toml", monkeypatch, concepts={}, forbidden=[])
         strongest = alone.gathered.annex.exhibits["tcav"][0].shelves[0]

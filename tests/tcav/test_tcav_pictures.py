@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from scipy import stats
 from sklearn.linear_model import Ridge
-from tcav_kit import about, audit_corner, corner_network, scene, scenes, values
+from tcav_kit import about, audit_corner, corner_network, is_cleared, scene, scenes, values
 
 from auditkit.errors import InputError
 from auditkit_tcav import study
@@ -49,18 +49,21 @@ def test_a_forbidden_concept_that_is_relied_on_fails_the_audit(corner_world):
 
 def test_a_forbidden_concept_that_is_seen_but_not_used_passes(corner_world):
     audit = audit_corner(corner_world, forbidden=["blue"])
-    assert audit.verdict == "pass"
+    assert is_cleared(audit)
     assert values(audit.evidence["tcav"])["accuracy.blue.2"] > 0.98
     assert about(audit.evidence["tcav"], "relies_on_concept") == [["red"]]
 
 
-def test_the_effect_is_near_that_of_really_adding_the_concept(corner_world):
-    plain, network = tensor(corner_world / "test" / "plain"), corner_network()
-    marked = plain.clone()
-    marked[:, 0, :4, :4] += 95 / 255
-    real = (network(marked).softmax(1) - network(plain).softmax(1))[:, 0].mean().item()
-    measured = values(audit_corner(corner_world).evidence["tcav"])
-    assert measured["effect.red.marked.2"] == pytest.approx(real, abs=0.04)
+def test_a_concept_that_cannot_be_stamped_gets_no_size(corner_world):
+    audit = audit_corner(corner_world, forbidden=["red"], run={"cases": ["test:0"]})
+    evidence, (decision,) = audit.evidence["tcav"], audit.gathered.annex.decisions
+    assert not [name for name in evidence.metrics if "effect" in name]
+    assert not evidence.reliance
+    assert not [exhibit for exhibit in evidence.exhibits if exhibit.kind == "bars"]
+    assert "pushes toward “marked”" in evidence.findings[0].message
+    for sentence in (evidence.findings[0].message, decision.grounds["tcav"].summary):
+        assert sentence.endswith("how far is not measured.")
+    assert not decision.grounds["tcav"].reasons
 
 
 def test_three_classes_equal_a_hand_calculation_before_an_in_place_relu(corner_world, tmp_path):
@@ -86,11 +89,6 @@ def test_three_classes_equal_a_hand_calculation_before_an_in_place_relu(corner_w
         step = network[1:](own + 1e-7 * shift) - network[1:](own.clone())
         rises = step[:, k] - (step.sum(1) - step[:, k]) / 2 > 0
         assert measured[f"score.blue.{name}.0"] == pytest.approx(rises.double().mean().item())
-        rest = torch.cat([layer(tmp_path / "test" / other) for other in names if other != name])
-        effect = network[1:](rest + shift).softmax(1) - network[1:](rest.clone()).softmax(1)
-        assert measured[f"effect.blue.{name}.0"] == pytest.approx(
-            effect[:, k].mean().item(), abs=1e-5
-        )
 
 
 def test_a_layer_whose_score_can_only_be_0_or_1_is_marked(corner_world):
@@ -158,10 +156,12 @@ def test_meaningless_concepts_are_significant_no_more_often_than_stated(corner_w
 def test_a_weak_harmless_concept_neither_counts_nor_spoils_the_others(corner_world):
     audit = audit_corner(corner_world, concepts=["red", "nothing"])
     evidence = audit.evidence["tcav"]
-    assert (audit.verdict, evidence.status) == ("pass", "ok")
+    assert is_cleared(audit)
     assert about(evidence, "relies_on_concept") == [["red"]]
     assert about(evidence, "untested_concept") == [["nothing"]]
-    assert not [name for name in evidence.metrics if "effect.nothing" in name]
+    assert not [name for name in evidence.metrics if name.startswith("score.nothing")]
+    assert evidence.extent("concepts_relied_on") == evidence.extent("confounded_concepts") == "none"
+    assert evidence.metrics["confounding.red.nothing"].standard_error == 1
 
 
 @pytest.mark.parametrize("fault", ["not separable", "few", "copies", "permutations"])
@@ -187,6 +187,10 @@ def test_with_no_concept_learned_the_evidence_is_unreliable(corner_world):
 def test_two_samples_of_one_concept_are_confounded(corner_world):
     evidence = audit_corner(corner_world, concepts=["red", "blue", "red_again"]).evidence["tcav"]
     assert about(evidence, "confounded_concepts") == [["red", "red_again"]]
+    (warning,) = (finding for finding in evidence.findings if finding.severity == "warning")
+    assert warning.metrics == ["confounding.red.red_again"]
+    assert evidence.extent("confounded_concepts") == "full"
+    assert evidence.unexamined == ["tcav.forbidden_concept"]
 
 
 def test_copies_are_left_out_and_a_misfit_is_shown_only_in_the_annex(corner_world, tmp_path):
@@ -268,17 +272,9 @@ def test_with_one_class_in_the_test_data_the_random_examples_stand_in(corner_wor
 
 def test_a_decision_is_explained_by_the_concept_that_it_shows(corner_world):
     audit = audit_corner(corner_world, run={"cases": ["test:0", "test:45"]})
-    marked, plain = (
-        {reason.about: reason.value for reason in decision.grounds["tcav"].reasons}
-        for decision in audit.gathered.annex.decisions
-    )
-    picture = tensor(corner_world / "test" / "marked")[:1]
-    wiped = picture.clone()
-    wiped[:, 0, :4, :4] = 110 / 255
-    lost = (corner_network()(picture) - corner_network()(wiped))[0] @ torch.tensor([1.0, -1])
-    assert marked["red"] == pytest.approx(lost.item(), rel=0.15)
-    assert max(abs(marked["blue"]), abs(plain["blue"])) < 0.3
-    assert plain["red"] <= 0
+    marked, plain = (decision.grounds for decision in audit.gathered.annex.decisions)
+    assert marked["tcav"].summary.startswith("The model sees “red” in this case")
+    assert "tcav" not in plain
 
 
 def test_without_concepts_discovery_finds_the_corner(corner_world):
@@ -304,4 +300,5 @@ def test_patterns_that_do_not_recur_fail_the_check_but_spare_named_concepts(corn
     assert alone.evidence["tcav"].status == "unreliable"
     named = audit_corner(corner_world, network, forbidden=["red"], **settings)
     assert named.verdict == "fail"
-    assert any("no stable result" in limit for limit in named.evidence["tcav"].limits)
+    assert named.evidence["tcav"].status == "ok"
+    assert "no stable result" in named.evidence["tcav"].examinations("patterns")[0].note

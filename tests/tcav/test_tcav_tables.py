@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.ensemble import RandomForestClassifier
-from tcav_kit import about, values
+from tcav_kit import about, is_cleared, values
 from torch import nn
 
 from auditkit.errors import InputError
@@ -37,13 +36,13 @@ def audit(bias, concepts=FEMALE, inputs=("sex", "income", "age"), classifier=Non
     return audit_with("tcav", model, train, test, settings=settings, policy={"min_methods": 1})
 
 
-def test_a_linear_model_s_effect_is_near_that_of_changing_the_column():
+def test_a_linear_model_s_effect_is_that_of_changing_the_column():
     result = audit(2, forbidden=["female"])
     train, test = applicants(2)
     model, granted = fit_pipeline(train.drop(columns="y"), train["y"]), test[test["y"] == "grant"]
     odds = [model.decision_function(granted.assign(sex=sex)).mean() for sex in ("female", "male")]
-    measured = values(result.evidence["tcav"])["log_odds_effect.female.refuse.embedding"]
-    assert measured == pytest.approx(odds[0] - odds[1], rel=0.1)
+    measured = values(result.evidence["tcav"])["log_odds_effect.female.refuse"]
+    assert measured == pytest.approx(odds[0] - odds[1])
     assert result.verdict == "fail"
 
 
@@ -54,12 +53,12 @@ def test_a_modest_use_of_a_column_is_significant_beside_much_larger_ones():
 def test_a_significant_effect_below_the_stated_size_is_not_called_no_reliance():
     result = audit(0.3, forbidden=["female"], min_effect=0.2)
     answer = "The model responds to “female”, but by too little to count as reliance."
-    assert (result.verdict, result.evidence["tcav"].answer) == ("pass", answer)
+    assert (is_cleared(result), result.evidence["tcav"].answer) == (True, answer)
 
 
 @pytest.mark.parametrize("sex", ["female", "male"])
-@pytest.mark.parametrize(("log_odds", "verdict"), [(1.0, "fail"), (0.1, "pass")])
-def test_a_forbidden_concept_that_multiplies_a_rare_risk_fails(sex, log_odds, verdict):
+@pytest.mark.parametrize(("log_odds", "fails"), [(1.0, True), (0.1, False)])
+def test_a_forbidden_concept_that_multiplies_a_rare_risk_fails(sex, log_odds, fails):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"sex": rng.choice(["female", "male"], 4000), "x": rng.normal(size=4000)})
     table["y"] = np.where(rng.random(4000) < 0.015, "fraud", "sound")
@@ -72,9 +71,9 @@ def test_a_forbidden_concept_that_multiplies_a_rare_risk_fails(sex, log_odds, ve
     result = audit_with(
         "tcav", model, table[:2000], table[2000:], settings=settings, policy={"min_methods": 1}
     )
-    assert result.verdict == verdict
+    assert result.verdict == "fail" if fails else is_cleared(result)
     real = (risks[0] - risks[1]) * (1 if sex == "female" else -1)
-    measured = values(result.evidence["tcav"])[f"effect.{sex}.fraud.embedding"]
+    measured = values(result.evidence["tcav"])[f"effect.{sex}.fraud"]
     assert measured == pytest.approx(real, rel=0.1)
 
 
@@ -85,22 +84,12 @@ def test_a_loan_s_duration_is_relied_on(data_folder):
 
 
 def test_a_fair_model_passes():
-    assert audit(0, forbidden=["female"]).verdict == "pass"
-
-
-def test_a_column_that_the_model_cannot_see_is_untested():
-    result = audit(2, inputs=("income", "age"), forbidden=["female"])
-    assert (result.verdict, result.evidence["tcav"].untested) == ("inconclusive", ["female"])
+    assert is_cleared(audit(0, forbidden=["female"]))
 
 
 def test_opposite_conditions_are_confounded():
     evidence = audit(2, FEMALE | {"male": {"column": "sex", "one_of": ["Male"]}}).evidence["tcav"]
     assert about(evidence, "confounded_concepts") == [["female", "male"]]
-
-
-def test_a_forest_has_no_gradient_and_no_pass():
-    result = audit(2, classifier=RandomForestClassifier(5), forbidden=["female"])
-    assert (result.verdict, result.evidence["tcav"].status) == ("inconclusive", "not_applicable")
 
 
 def test_a_table_without_concepts_is_not_applicable():
