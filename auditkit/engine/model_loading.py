@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from auditkit.config import Config
-from auditkit.digests import file_digest
+from auditkit.digests import combined_digest, file_digest
 from auditkit.errors import InputError, first_line
+from auditkit.evidence.manifest import ModelIdentity
 from auditkit.subject.files import existing, load_function
+from auditkit.subject.fresh_imports import loading, running
 from auditkit.subject.loaders import Loaded, ModelLoader
 from auditkit.subject.model import Model
-from auditkit.subject.own_code import code_digests
+from auditkit.subject.own_code import OWN_CODE, code_digests
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +24,12 @@ class ModelLoading:
     folder: Path
 
     def model(self, in_memory: object) -> Model:
-        found = self._named() if in_memory is None else Loaded(in_memory)
-        model = self._adopt(found) if isinstance(found, Loaded) else found
+        plugins = [type(loader).__module__.partition(".")[0] for loader in self.loaders]
+        with loading(spared=plugins) as imports:
+            found = self._named() if in_memory is None else Loaded(in_memory)
+            model = self._adopt(found) if isinstance(found, Loaded) else found
+        if code := imports.digests():
+            model.identity = _with_code(model.identity, code)
         for key in ("rounds", "categories"):
             if getattr(self.config.model, key) and key not in model.honours:
                 raise InputError(f"remove [model] {key}: it is for XGBoost and LightGBM models")
@@ -77,21 +83,30 @@ class ModelLoading:
         return InputError(f"cannot load {what}: the installed loaders read {known}")
 
 
-def _build(factory: Callable[[], object], reference: str, folder: Path, seed: int) -> object:
-    sys.path.insert(0, str(folder))  # for what the factory imports when it is called
-    try:
-        if "torch" not in sys.modules:  # and a model that does without it need not wait for it
-            value = factory()
-            if "torch" not in sys.modules:
-                return value
-        import torch
+def _with_code(identity: ModelIdentity, code: dict[str, str]) -> ModelIdentity:
+    """Whichever loader ran it, the user's code is part of the model."""
+    digest = identity.digest
+    if digest and (further := sorted(code.items() - identity.files.items())):
+        digest = combined_digest(digest, further)
+    facts = identity.facts | {OWN_CODE: ", ".join(sorted(code))}
+    return identity.model_copy(
+        update={"digest": digest, "files": identity.files | code, "facts": facts}
+    )
 
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            return factory()
+
+def _build(factory: Callable[[], object], reference: str, folder: Path, seed: int) -> object:
+    try:
+        with running(folder):
+            if "torch" not in sys.modules:  # and a model that does without it need not wait for it
+                value = factory()
+                if "torch" not in sys.modules:
+                    return value
+            import torch
+
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seed)
+                return factory()
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{reference} raised {type(error).__name__}: {first_line(error)}"
         ) from error
-    finally:
-        sys.path.remove(str(folder))

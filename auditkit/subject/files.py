@@ -8,7 +8,7 @@ from typing import Any
 
 from auditkit.digests import combined_digest
 from auditkit.errors import InputError, first_line, suggestion
-from auditkit.subject.own_code import forget_stale_modules
+from auditkit.subject.fresh_imports import running
 
 
 def existing(folder: Path, name: str, key: str) -> Path:
@@ -25,22 +25,18 @@ def load_function(folder: Path, reference: str, key: str) -> tuple[Callable[...,
     if not name.endswith(".py"):
         raise InputError(f'{key} must look like "net.py:build", not {reference!r}')
     path = existing(folder, name, key).resolve()
-    spec = importlib.util.spec_from_file_location(
-        f"audited_{combined_digest(str(path))[:12]}", path
-    )
-    assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    forget_stale_modules(path)
-    sys.path.insert(0, str(path.parent))
-    try:
-        # From source: bytecode is cached by size and second, and could outlive a quick edit.
-        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{key}: running {name} raised {type(error).__name__}: {first_line(error)}"
-        ) from error
-    finally:
-        sys.path.remove(str(path.parent))
+    alias = f"audited_{combined_digest(str(path))[:12]}"
+    with running(path.parent, script=path) as imports:
+        loader = imports.loader(alias, path)
+        spec = importlib.util.spec_from_loader(alias, loader)
+        assert spec is not None
+        module = sys.modules[alias] = importlib.util.module_from_spec(spec)
+        try:
+            loader.exec_module(module)
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"{key}: running {name} raised {type(error).__name__}: {first_line(error)}"
+            ) from error
     functions = {name: value for name, value in vars(module).items() if callable(value)}
     if attribute not in functions:
         raise InputError(f"{key}: {name} has no {attribute!r}; {suggestion(attribute, functions)}")

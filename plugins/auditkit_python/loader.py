@@ -43,7 +43,7 @@ class PythonLoader(ModelLoader):
                 f"{path.name} is a pickle, which can run any code when it is loaded; if you trust "
                 "the file, set [model] allow_pickle = true, or else ask for a .skops or .onnx file"
             )
-        return unpack(path, _unpickle)
+        return unpack(path, _unpickle, code=[path.parent, folder])
 
     def adopt(self, model: object, config: Config, folder: Path) -> Model | None:
         is_regression = config.model.task == "regression"

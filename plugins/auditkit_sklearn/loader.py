@@ -15,7 +15,8 @@ class SklearnLoader(ModelLoader):
             return None
         from auditkit_sklearn.skops_files import read_skops
 
-        return read_skops(folder / Path(config.model.path).expanduser(), config.model.trust)
+        path = folder / Path(config.model.path).expanduser()
+        return read_skops(path, config.model.trust, folder)
 
     def adopt(self, model: object, config: Config, folder: Path) -> Model | None:
         base = sys.modules.get("sklearn.base")

@@ -55,7 +55,7 @@ _RESTORED_ONLY = {
 }
 
 
-def read_skops(path: Path, trusted_by_user: list[str]) -> Loaded:
+def read_skops(path: Path, trusted_by_user: list[str], folder: Path) -> Loaded:
     try:
         with zipfile.ZipFile(path) as archive:
             nodes = list(_nodes(json.loads(archive.read("schema.json"))))
@@ -63,8 +63,15 @@ def read_skops(path: Path, trusted_by_user: list[str]) -> Loaded:
         raise InputError(
             f"{path.name} is not a skops file; save the model with skops.io.dump"
         ) from error
+    # Nothing beside the file may run, unless the user trusts a type from a module in that folder.
+    homes = [
+        home
+        for home in (path.parent, folder)
+        if any(_holds_module(home, name) for name in trusted_by_user)
+    ]
     try:
-        return unpack(path, partial(_load, trusted=_trusted(nodes) | set(trusted_by_user)))
+        read = partial(_load, trusted=_trusted(nodes) | set(trusted_by_user))
+        return unpack(path, read, code=homes if trusted_by_user else None)
     except (InputError, MemoryError):
         raise
     except Exception as error:
@@ -72,6 +79,11 @@ def read_skops(path: Path, trusted_by_user: list[str]) -> Loaded:
             f"cannot load {path.name} with scikit-learn {sklearn.__version__} "
             f"(saved by {_saved_by(nodes)}): {first_line(error)}"
         ) from error
+
+
+def _holds_module(folder: Path, type_name: str) -> bool:
+    module = folder.joinpath(*type_name.split(".")[:-1])
+    return Path(f"{module}.py").is_file() or (module / "__init__.py").is_file()
 
 
 def _load(path: Path, trusted: set[str]) -> object:
