@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from auditkit.reproduction import reproduce as reproduce
     from auditkit.signing import generate_key as generate_key
     from auditkit.signing import load_key as load_key
+    from auditkit.signing import renew as renew
     from auditkit.signing import sign as sign
     from auditkit.signing import verify as verify
     from auditkit.starting.audit_file import init as init
@@ -35,6 +36,7 @@ _HOMES = {
     "load_key": "signing",
     "open_baseline": "baselines",
     "read_dossier": "evidence.store",
+    "renew": "signing",
     "reproduce": "reproduction",
     "run": "publishing",
     "sign": "signing",

@@ -15,6 +15,7 @@ from auditkit.evidence import store
 from auditkit.evidence.manifest import ANNEX_FOLDER, HTML_FILE, PDF_FILE
 from auditkit.evidence.store import Dossier
 from auditkit.signing.passwords import PASSWORD_VARIABLE
+from auditkit.signing.timestamps import Authority
 from auditkit.staging import seal, staged
 from auditkit.subject.files import existing
 from auditkit.typesetting import require_weasyprint
@@ -23,7 +24,7 @@ ANNEX_PAGE = f"{ANNEX_FOLDER}/annex.html"
 
 
 class Press:
-    """Making one checks the key, the logo and Pango, so that none fails after the long work."""
+    """Making one checks the key, logo, Pango and timestamp authority before the long work."""
 
     def __init__(
         self,
@@ -39,6 +40,8 @@ class Press:
             key = signing.load_key(Path(key), os.environ.get(PASSWORD_VARIABLE))
         self._key, self._timestamp_url = key, timestamp_url
         require_weasyprint()
+        if timestamp_url:
+            Authority(timestamp_url).sample()
 
     def publish(self, files: Mapping[str, bytes], out: Path, progress: Progress | None) -> Dossier:
         roles = {f"signature-{role}": role for role in signing.ROLES}

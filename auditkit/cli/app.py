@@ -48,6 +48,7 @@ _COMMANDS: list[Callable[..., None]] = [
     signatures.keygen,
     signatures.sign,
     signatures.verify,
+    signatures.renew,
     comparisons.diff,
     comparisons.reproduce,
     audits.cache,

@@ -1,4 +1,4 @@
-"""The commands that make keys, sign and verify."""
+"""The commands that make keys, sign, verify and renew."""
 
 import os
 import sys
@@ -124,6 +124,10 @@ def verify(
     ] = None,
     timestamp_trust: TimestampTrust = None,
     crl: RevocationLists = None,
+    code: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Where the model's own modules are. Repeatable."),
+    ] = None,
 ) -> None:
     """Check that a dossier is intact and who signed it. Exits 0 only if it is, and is trusted."""
     from auditkit import signing
@@ -136,6 +140,7 @@ def verify(
         required,
         timestamp_trust=timestamp_trust or [],
         crls=crl or [],
+        code=code or [],
     )
     if not result.ok:
         _fail(f"{dossier} did not pass verification.", result)
@@ -147,6 +152,32 @@ def verify(
         say("May ship: yes, the required approver's approval is in force.")
     else:
         say("May ship: not checked; that takes --require approver=C.pem")
+
+
+def renew(
+    dossier: Annotated[Path, typer.Argument(help="The dossier's folder.")],
+    timestamp_url: Annotated[
+        str, typer.Option(metavar="URL", help="An RFC 3161 timestamp authority.")
+    ],
+    trust: Trust = None,
+    timestamp_trust: TimestampTrust = None,
+    crl: RevocationLists = None,
+) -> None:
+    """Verify a dossier, then add an archive timestamp, so that it outlives its certificates."""
+    from auditkit import signing
+
+    try:
+        result = signing.renew(
+            dossier,
+            timestamp_url,
+            _named(trust, {}),
+            timestamp_trust=timestamp_trust or [],
+            crls=crl or [],
+        )
+    except signing.NotVerified as error:
+        _fail(f"{dossier} did not pass verification, and was not renewed.", error.verification)
+    say(f"Renewed:  {dossier}")
+    _show(result)
 
 
 def open_key(path: Path) -> "Key":
@@ -197,6 +228,10 @@ def _show(result: "Verification") -> None:
     say(f"Verdict:  {result.manifest.verdict}")
     for signature in result.signatures:
         _show_signature(signature)
+    for renewal in result.renewals:
+        say(f"Archived: on {renewal.time:%Y-%m-%d %H:%M} UTC, by {renewal.authority}")
+    if result.renew_by:
+        say(f"Renew by: {result.renew_by:%Y-%m-%d}, when a certificate that it rests on ends")
     _show_notes(result)
 
 

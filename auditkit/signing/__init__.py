@@ -10,7 +10,8 @@ with warnings.catch_warnings():
     from auditkit.signing.new_keys import PersonalKey, generate_key, personal_key
     from auditkit.signing.pades import FieldBox, sign_as_author
     from auditkit.signing.passwords import PasswordError
-    from auditkit.signing.report import Verification
+    from auditkit.signing.renewal import renew
+    from auditkit.signing.report import Renewal, Verification
     from auditkit.signing.sign_off import NotVerified, sign
     from auditkit.signing.statement import ROLES, Signature
     from auditkit.signing.verification import verify
@@ -26,11 +27,13 @@ __all__ = [
     "NotVerified",
     "PasswordError",
     "PersonalKey",
+    "Renewal",
     "Signature",
     "Verification",
     "generate_key",
     "load_key",
     "personal_key",
+    "renew",
     "sign",
     "sign_as_author",
     "verify",

@@ -8,6 +8,7 @@ from asn1crypto import pem
 from asn1crypto.x509 import Certificate, Name
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from auditkit.errors import InputError
 
@@ -93,6 +94,22 @@ def issued(issuer: Certificate, certificate: Certificate) -> bool:
     return True
 
 
+def public_key(certificate: Certificate) -> object:
+    """Parsed, because one key has several encodings."""
+    return load_der_public_key(certificate.public_key.dump())
+
+
+def allows(certificate: Certificate, *usages: str) -> bool:
+    """Whether its key usage has one of these. A certificate that states none allows all."""
+    usage = certificate.key_usage_value
+    return usage is None or not usage.native.isdisjoint(usages)
+
+
+def may_issue(certificate: Certificate) -> bool:
+    """RFC 5280, 6.1.4 (k) and (n), which path validation does not ask of the root."""
+    return bool(certificate.ca) and allows(certificate, "key_cert_sign")
+
+
 def out_of_date(certificate: Certificate, moment: datetime) -> str | None:
     if moment > certificate.not_valid_after:
         return f"expired on {certificate.not_valid_after:%Y-%m-%d}"
@@ -106,7 +123,6 @@ def unfit_to_sign(certificate: Certificate) -> str | None:
     strong_rsa = key.algorithm == "rsa" and key.bit_size >= 2048
     if not (strong_rsa or (key.algorithm == "ec" and key.curve[1] in CURVES)):
         return "needs an RSA key of 2048 bits or more, or an ECDSA key on P-256, P-384 or P-521"
-    usage = certificate.key_usage_value
-    if usage is not None and not usage.native & {"digital_signature", "non_repudiation"}:
+    if not allows(certificate, "digital_signature", "non_repudiation"):
         return "was not issued for making signatures"
     return None

@@ -26,9 +26,11 @@ _TIMESTAMP = _signed_data({1: {0: None}}, _SIGNER)
 _ENVELOPE = _signed_data({}, {**_SIGNER, _UNSIGNED_ATTRIBUTES: {0: {1: {0: _TIMESTAMP}}}})
 
 
-def envelope_digest(der: bytes) -> str:
+def envelope_digest(der: bytes, is_timestamp: bool = False) -> str:
     """The SHA-256 of a CMS signature, less what its signer or its timestamp authority signs."""
-    return hashlib.sha256(_unsigned_parts(der, _ENVELOPE)).hexdigest()
+    return hashlib.sha256(
+        _unsigned_parts(der, _TIMESTAMP if is_timestamp else _ENVELOPE)
+    ).hexdigest()
 
 
 def _unsigned_parts(der: bytes, shape: _Shape) -> bytes:

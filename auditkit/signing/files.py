@@ -2,6 +2,9 @@
 
 import hashlib
 import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from auditkit.digests import file_digest
@@ -14,6 +17,7 @@ from auditkit.evidence.manifest import (
     ModelIdentity,
 )
 from auditkit.signing.report import Verification
+from auditkit.subject.own_code import OWN_CODE, is_code
 
 _FILE_MANAGERS_NOTES = (".DS_Store", "Thumbs.db", "desktop.ini")
 """Finder and Explorer leave these in a folder that a reviewer merely looks at."""
@@ -43,28 +47,71 @@ def check_files(folder: Path, manifest: Manifest, embedded: bytes, report: Verif
         report.notes.append(f"{ANNEX_FOLDER}/: {withheld} of {total} files withheld or erased")
 
 
-def check_model(model: Path, identity: ModelIdentity, report: Verification) -> None:
+def check_model(
+    model: Path, identity: ModelIdentity, code: Sequence[Path], report: Verification
+) -> None:
+    """Files are compared by their digests. Nothing of the model is run."""
     weights = {name: identity.files[name] for name in identity.weights if name in identity.files}
     if not weights:
         report.problems.append(f"{model}: the dossier records no model file to compare it with")
-    elif model.is_dir():
-        _check_model_folder(model, identity, report)
-    elif (digest := file_digest(model)) not in weights.values():
+        return
+    digest = None if model.is_dir() else file_digest(model)
+    if digest and digest not in weights.values():
         report.problems.append(f"{model}: not the audited model, which is {listing(weights)}")
+        return
+    others = identity.files
+    if code or OWN_CODE in identity.facts:
+        modules = {name: others[name] for name in others if is_code(name) and name not in weights}
+        _check_code(model, modules, code, report)
+        others = {name: others[name] for name in others if name not in modules}
+    if model.is_dir():
+        _check_model_folder(model, others, identity, report)
     else:
-        _check_files_beside(model, digest, identity, report)
+        others = {name: expected for name, expected in others.items() if expected != digest}
+        _check_files_beside(model, others, identity, report)
+
+
+def _check_code(
+    model: Path, modules: Mapping[str, str], named: Sequence[Path], report: Verification
+) -> None:
+    """The same weights under other code are another model, so code that is not found fails."""
+    home = model if model.is_dir() else model.parent
+    folders = [*named, home]
+    if not named:
+        folders += [*home.resolve().parents, Path.cwd(), *map(Path, sys.path)]
+    missing, elsewhere = [], set()
+    for name, digest in modules.items():
+        places = ((folder, _imported_for(folder / name)) for folder in folders if _is_inside(name))
+        folder, file = next((place for place in places if place[1]), (home, None))
+        if file is None:
+            missing.append(name)
+        elif file_digest(file) != digest:
+            report.problems.append(f"{file}: not the file that was audited")
+        elif folder not in (home, *named):
+            elsewhere.add(str(folder))
+    if missing:
+        report.problems.append(
+            f"{model}: its code, {listing(missing)}, is not beside it; name the folder with --code"
+        )
+    if elsewhere:
+        report.notes.append(f"{model}: its code was found in {listing(sorted(elsewhere))}")
+
+
+def _imported_for(file: Path) -> Path | None:
+    """Python prefers a package, and then a compiled module, to a source file of the same name."""
+    endings = ["/__init__.py", *EXTENSION_SUFFIXES] if file.suffix == ".py" else []
+    rivals = [Path(f"{file.with_suffix('')}{ending}") for ending in endings]
+    return next(filter(os.path.isfile, [*rivals, file]), None)
 
 
 def _check_files_beside(
-    model: Path, digest: str, identity: ModelIdentity, report: Verification
+    model: Path, files: Mapping[str, str], identity: ModelIdentity, report: Verification
 ) -> None:
-    """An ONNX graph with other weights, or weights under other code, is another model."""
+    """An ONNX graph with other weights is another model."""
     unseen = []
-    for name, expected in identity.files.items():
-        if expected == digest:
-            continue
-        beside, is_inside = model.parent / name, not {"..", "/"} & set(Path(name).parts)
-        if is_inside and beside.is_file():
+    for name, expected in files.items():
+        beside = model.parent / name
+        if _is_inside(name) and beside.is_file():
             if file_digest(beside) != expected:
                 report.problems.append(f"{beside}: not the file that was audited")
         elif name in identity.weights:
@@ -75,16 +122,22 @@ def _check_files_beside(
         report.notes.append(f"{model}: matches, but is not beside the audited {listing(unseen)}")
 
 
-def _check_model_folder(folder: Path, identity: ModelIdentity, report: Verification) -> None:
+def _check_model_folder(
+    folder: Path, files: Mapping[str, str], identity: ModelIdentity, report: Verification
+) -> None:
     # Links to files are followed here: the caller named the folder, and hub caches are all links.
     found = dict(walk(folder))
-    for name, digest in identity.files.items():
+    for name, digest in files.items():
         if name not in found or not found[name].is_file():
             report.problems.append(f"{folder}/{name}: missing from the model's folder")
         elif file_digest(found[name]) != digest:
             report.problems.append(f"{folder}/{name}: not the file that was audited")
     if others := sorted(found.keys() - identity.files.keys()):
         report.notes.append(f"{folder}: also holds {listing(others)}, which the audit did not load")
+
+
+def _is_inside(name: str) -> bool:
+    return not {"..", "/"} & set(Path(name).parts)
 
 
 def _fault(path: Path, digest: str) -> str | None:

@@ -1,9 +1,18 @@
 """What verification finds."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from auditkit.evidence.manifest import Manifest
 from auditkit.signing.statement import Signature
+
+
+@dataclass(frozen=True)
+class Renewal:
+    """An archive timestamp by a trusted authority."""
+
+    time: datetime
+    authority: str
 
 
 @dataclass
@@ -16,6 +25,10 @@ class Verification:
     """None unless the PDF is intact and all its signers are trusted."""
     signatures: list[Signature] = field(default_factory=list)
     """In the order of signing. Empty whenever `manifest` is None."""
+    renewals: list[Renewal] = field(default_factory=list)
+    """The oldest first."""
+    renew_by: datetime | None = None
+    """When a signature will stop verifying, unless the dossier is renewed before."""
 
     @property
     def ok(self) -> bool:

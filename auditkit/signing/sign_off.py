@@ -15,11 +15,11 @@ from auditkit.signing.pades import add_signature
 from auditkit.signing.report import Verification
 from auditkit.signing.signed_pdf import NotIntact, read_signed_pdf
 from auditkit.signing.statement import ROLES, Decision, Signature, Statement, broken_rule, now
-from auditkit.signing.verification import read_and_verify
+from auditkit.signing.verification import read_and_verify, read_trust
 
 
 class NotVerified(InputError):
-    """The dossier failed verification, so it was not signed."""
+    """The dossier failed verification, so it was left as it was."""
 
     def __init__(self, verification: Verification) -> None:
         super().__init__(f"the dossier did not pass verification: {verification.problems[0]}")
@@ -47,7 +47,7 @@ def sign(
     statement = _statement(role, decision, comment, valid_until)
     if folder.is_file():
         raise InputError(f"a sign-off covers the evidence too: name the folder, not {folder}")
-    pdf, found = read_and_verify(folder, trust, None, None, timestamp_trust, crls)
+    pdf, found = read_and_verify(folder, read_trust(trust, timestamp_trust, crls))
     if found.problems or found.manifest is None:
         raise NotVerified(found)
     new = Signature(statement, key.certificate, now())
@@ -58,8 +58,8 @@ def sign(
         new = read_signed_pdf(signed).signatures[-1].signature
     except NotIntact as fault:  # as when a token holds a certificate for some other key
         raise InputError(f"this key makes a signature that does not verify: {fault}") from fault
-    _replace(folder / PDF_FILE, pdf, signed)
-    return replace(found, signatures=[*found.signatures, new])
+    replace_pdf(folder / PDF_FILE, pdf, signed)
+    return replace(found, signatures=[*found.signatures, new], renew_by=None)
 
 
 def _statement(role: str, decision: str, comment: str, valid_until: date | None) -> Statement:
@@ -78,7 +78,7 @@ def _statement(role: str, decision: str, comment: str, valid_until: date | None)
     return statement
 
 
-def _replace(path: Path, old: bytes, new: bytes) -> None:
+def replace_pdf(path: Path, old: bytes, new: bytes) -> None:
     """The draft is also a lock, so that of two signers at once neither erases the other."""
     draft = path.with_name(f"{path.name}.signing")
     try:

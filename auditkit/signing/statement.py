@@ -6,11 +6,10 @@ from datetime import UTC, date, datetime
 from typing import Literal
 
 from asn1crypto.x509 import Certificate
-from cryptography.hazmat.primitives.serialization import load_der_public_key
 
 from auditkit.evidence.base import Record
 from auditkit.evidence.manifest import Verdict
-from auditkit.signing.certificates import fingerprint, is_self_signed, name_of
+from auditkit.signing.certificates import fingerprint, is_self_signed, name_of, public_key
 
 ROLES = ("author", "reviewer", "approver")
 
@@ -22,6 +21,13 @@ Decision = Literal["approve", "reject"]
 
 def now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
+
+
+class Seal(Record):
+    """What an archive timestamp's dictionary holds in place of a statement."""
+
+    envelopes: tuple[str, ...]
+    """The timestamp's envelope must have one of these digests."""
 
 
 class Statement(Record):
@@ -88,7 +94,7 @@ def broken_rule(earlier: Sequence[Signature], new: Signature, verdict: Verdict) 
     if new.role != (due := ROLES[len(earlier)]):
         return f"the {due} signs next, not the {new.role}"
     for signature in earlier:
-        if _public_key(signature) == _public_key(new):
+        if public_key(signature.certificate) == public_key(new.certificate):
             return f"the {new.role}'s key is also the {signature.role}'s: each role needs its own"
     if (statement.decision is None) != (new.role == "author"):
         return "the reviewer and the approver each give a decision, and the author gives none"
@@ -101,8 +107,3 @@ def broken_rule(earlier: Sequence[Signature], new: Signature, verdict: Verdict) 
     ):
         return f"the verdict is {verdict!r}, so an approval needs a comment that gives the reason"
     return None
-
-
-def _public_key(signature: Signature) -> object:
-    # Parsed, because one key has several encodings.
-    return load_der_public_key(signature.certificate.public_key.dump())

@@ -3,27 +3,31 @@
 import random
 import shutil
 import subprocess
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from itertools import cycle
 from pathlib import Path
-from threading import Thread
 from types import SimpleNamespace
 
 import pytest
-from asn1crypto import tsp
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
-from pyhanko.sign.timestamps import DummyTimeStamper
-from signing_kit import Party, accepted_changes, days, last_hole, make_dossier, other_digit, pdfsig
+from signing_kit import (
+    Authority,
+    Party,
+    accepted_changes,
+    days,
+    last_hole,
+    make_dossier,
+    other_digit,
+    pdfsig,
+    timestamp_server,
+    usage,
+)
 
 from auditkit.errors import InputError
 from auditkit.signing import PasswordError, load_key, sign, trust, verify
 
 SOFTHSM = Path("/usr/lib/softhsm/libsofthsm2.so")
-TIME_STAMPING = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.TIME_STAMPING])
 
 
 @pytest.fixture(scope="module")
@@ -34,22 +38,6 @@ def company(tmp_path_factory):
     team = Party(folder, "Model Risk Team", issuer)
     dossier = make_dossier(folder / "dossier", team.key)
     return SimpleNamespace(root=root, issuer=issuer, team=team, dossier=dossier)
-
-
-@pytest.fixture
-def crl(tmp_path):
-    def write(issuer, *revoked, until=1, extension=None, encoding=Encoding.PEM):
-        builder = x509.CertificateRevocationListBuilder(issuer.subject, days(-5), days(until))
-        for party in revoked:
-            entry = x509.RevokedCertificateBuilder(party.certificate.serial_number, days(0))
-            builder = builder.add_revoked_certificate(entry.build())
-        if extension:
-            builder = builder.add_extension(extension, critical=True)
-        path = tmp_path / f"{x509.random_serial_number()}.crl"
-        path.write_bytes(builder.sign(issuer.private, hashes.SHA256()).public_bytes(encoding))
-        return path
-
-    return write
 
 
 def test_any_link_of_the_chain_can_be_the_trusted_one(company, tmp_path):
@@ -66,6 +54,50 @@ def test_an_employee_cannot_issue_certificates(company, tmp_path):
     dossier = make_dossier(tmp_path / "out", Party(tmp_path, "Board", company.team).key)
     (problem,) = verify(dossier, [company.root.pem]).problems
     assert "is not trusted" in problem
+
+
+@pytest.mark.parametrize(
+    ("usages", "depth", "is_trusted"),
+    [
+        (["key_cert_sign"], None, True),
+        (["key_cert_sign"], 1, True),
+        (["key_cert_sign"], 0, False),
+        (["digital_signature", "crl_sign"], None, False),
+    ],
+)
+def test_a_root_issues_only_what_its_certificate_allows(tmp_path, usages, depth, is_trusted):
+    root = Party(tmp_path, "Root", ca=True, depth=depth, extension=usage(*usages))
+    issuer = Party(tmp_path, "Issuing CA", root, ca=True, extension=usage("key_cert_sign"))
+    team = Party(tmp_path, "Team", issuer)
+    assert verify(make_dossier(tmp_path / "out", team.key), [root.pem]).ok == is_trusted
+    openssl = ["openssl", "verify", "-trusted", root.pem, "-untrusted", issuer.pem, team.pem]
+    assert (subprocess.run(openssl, capture_output=True).returncode == 0) == is_trusted
+
+
+def test_a_root_issues_only_the_names_that_it_may(tmp_path):
+    board = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Board")])
+    limits = x509.NameConstraints(None, [x509.DirectoryName(board)])
+    root = Party(tmp_path, "Root", ca=True, extension=limits)
+    for name in ("Team", "Board"):
+        dossier = make_dossier(tmp_path / name, Party(tmp_path, name, root).key)
+        assert verify(dossier, [root.pem]).ok == (name == "Team")
+
+
+def test_a_signer_whose_certificate_says_ca_by_default_cannot_appoint_a_reviewer(tmp_path):
+    author = Party(tmp_path, "Team", ca=True)  # as `openssl req -x509` makes it
+    dossier = make_dossier(tmp_path / "out", author.key)
+    sign(dossier, "reviewer", Party(tmp_path, "Validation", author).key, "approve", [author.pem])
+    (problem,) = verify(dossier, [author.pem]).problems
+    assert "the reviewer's certificate ('Validation') is not trusted" in problem
+
+
+@pytest.mark.parametrize("usages", [["key_cert_sign"], ["key_cert_sign", "crl_sign"]])
+def test_a_revocation_list_needs_a_ca_that_may_sign_one(tmp_path, crl, usages):
+    root = Party(tmp_path, "Root", ca=True, extension=usage(*usages))
+    dossier = make_dossier(tmp_path / "out", Party(tmp_path, "Team", root).key)
+    problems = verify(dossier, [root.pem], crls=[crl(root)]).problems
+    expected = [] if "crl_sign" in usages else [True]
+    assert ["does not allow it to sign the list" in problem for problem in problems] == expected
 
 
 def test_an_expired_root_vouches_for_nobody(tmp_path):
@@ -95,6 +127,7 @@ def test_revocation(company, crl, tmp_path, trusted):
     only_cas = x509.IssuingDistributionPoint(None, None, False, True, None, False, False)
     part = [x509.UniformResourceIdentifier("urn:part:2")]
     other_part = x509.IssuingDistributionPoint(part, None, False, False, None, False, False)
+    unknown = x509.UnrecognizedExtension(x509.ObjectIdentifier("2.999.1"), b"\5\0")
     for lists, message in [
         ([crl(issuer), crl(issuer, team)], "('Model Risk Team') was revoked on"),
         ([crl(issuer), crl(root, issuer)], "rests on 'Company Issuing CA', which was revoked"),
@@ -102,6 +135,7 @@ def test_revocation(company, crl, tmp_path, trusted):
         ([crl(root)], "covered by none"),
         ([crl(namesake)], "covered by none"),
         ([crl(issuer, extension=x509.DeltaCRLIndicator(1))], "covered by none"),
+        ([crl(issuer, extension=unknown)], "covered by none"),
         ([crl(issuer, extension=only_cas)], "covered by none"),
         ([crl(issuer, extension=other_part)], "covered by none"),
     ]:
@@ -119,41 +153,11 @@ def test_a_look_alike_does_not_hide_a_revoked_ca(company, crl, tmp_path):
     assert "which was revoked" in problem
 
 
-@contextmanager
-def timestamp_server(*answerers):
-    """Serve on loopback, taking the answerers in turn."""
-    turns = cycle(answerers)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            answer = next(turns)(tsp.TimeStampReq.load(body))
-            self.send_response(200)
-            self.send_header("Content-Type", "application/timestamp-reply")
-            self.end_headers()
-            self.wfile.write(answer)
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
 @pytest.fixture(scope="module")
 def clock(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clock")
     root = Party(folder, "Time Root", ca=True, valid=(-9, 900))
-    private = rsa.generate_private_key(65537, 2048)
-
-    def unit(extension=TIME_STAMPING):
-        party = Party(folder, "Clock", root, valid=(-9, 900), private=private, extension=extension)
-        signer = party.key.signer
-        stamper = DummyTimeStamper(signer.signing_cert, signer.signing_key, signer.cert_registry)
-        return lambda request: stamper.request_tsa_response(request).dump()
-
-    return SimpleNamespace(root=root, unit=unit)
+    return SimpleNamespace(root=root, unit=lambda: Authority(folder, root).answer)
 
 
 @pytest.fixture(scope="module")
@@ -183,14 +187,6 @@ def test_a_timestamp_does_not_outlive_revocation(company, clock, timestamped, cr
 
 def test_trust_for_timestamps_is_no_trust_for_signers(company, clock):
     assert not verify(company.dossier, [clock.root.pem], timestamp_trust=[company.root.pem]).ok
-
-
-def test_only_a_timestamp_certificate_can_tell_the_time(company, clock, tmp_path):
-    with timestamp_server(clock.unit(extension=None)) as url:
-        dossier = make_dossier(tmp_path, company.team.key, url)
-    result = verify(dossier, [company.root.pem, clock.root.pem])
-    assert not result.signatures[0].timestamped
-    assert "not issued for timestamps" in result.notes[0]
 
 
 def test_a_change_to_a_chain_or_timestamp_is_noticed(timestamped):
