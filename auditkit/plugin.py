@@ -46,7 +46,6 @@ from auditkit.subject.trees import Trees, TreeShap
 from auditkit.subject.unpacking import unpack
 
 if TYPE_CHECKING:
-    from auditkit.subject.bfloat16 import gains_by_bfloat16, in_bfloat16
     from auditkit.subject.default_layers import default_layers
     from auditkit.subject.devices import usable_device
     from auditkit.subject.halves import back_half, finished_by, standing_in
@@ -62,8 +61,6 @@ _WITH_TORCH = {
     "back_half": "halves",
     "default_layers": "default_layers",
     "finished_by": "halves",
-    "gains_by_bfloat16": "bfloat16",
-    "in_bfloat16": "bfloat16",
     "operations": "operations",
     "standing_in": "halves",
     "usable_device": "devices",
@@ -142,9 +139,7 @@ __all__ = [
     "frame_digest",
     "from_amounts",
     "from_logits",
-    "gains_by_bfloat16",
     "hookimpl",
-    "in_bfloat16",
     "keep_out_of_git",
     "listing",
     "load_function",

@@ -6,7 +6,6 @@ import numpy as np
 
 from auditkit import stats, wording
 from auditkit.attribution import report
-from auditkit.attribution.games import CONTROLS
 from auditkit.attribution.images import Regions
 from auditkit.attribution.solver import LEAST_CASES
 from auditkit.attribution.study import Examined, Study
@@ -68,7 +67,9 @@ def chapter(study: Study) -> Result:
         | study.fitter.metrics([case.fit for case in examined]),
         exhibits=[*exhibits, *gallery],
         pictures=pictures,
+        examined=[report.examination(sizes, part, len(examined))] if survey else [],
         checks=[*study.checks(examined), *study.randomisation(examined)],
+        describes_data_only=report.explain_nothing([e for c in examined for e in c.fit.estimates]),
         limits=_LIMITS[subject.kind],
         procedure={
             "solver": study.fitter.description,
@@ -77,8 +78,7 @@ def chapter(study: Study) -> Result:
             "parts": _describe_parts(study, examined),
             "model runs": f"at most {runs:,}",
             "explained": f"each decision against its runner-up ({unit})",
-        }
-        | _describe_rounding([*featured, *survey], unit),
+        },
     )
 
 
@@ -133,17 +133,6 @@ def _gallery(
     }
     shelf = Shelf(title="", examples=[Example(case=name, picture=name) for name in pictures])
     return [Gallery(title=title, caption=_TINTS, shelves=[shelf])] if pictures else [], pictures
-
-
-def _describe_rounding(examined: list[Examined], unit: str) -> dict[str, str]:
-    errors = [case.fit.rounding for case in examined if case.fit.rounding is not None]
-    if not errors:
-        return {}
-    return {
-        "arithmetic": f"bfloat16 for {len(errors):,} of {wording.count(len(examined), 'picture')}. "
-        f"On {CONTROLS} runs of each, its error against float32 had a standard deviation of at "
-        f"most {wording.number(max(errors), 2)} ({unit}). Each picture's intervals include it"
-    }
 
 
 def _describe_parts(study: Study, examined: list[Examined]) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from auditkit import stats, wording
+from auditkit.attribution.outliers import ordinary_rows
 from auditkit.attribution.report import at_least_zero
 from auditkit.attribution.scores import Scorer, natural_scorer
 from auditkit.attribution.solver import LEAST_CASES, NEGLIGIBLE, AttributionSettings
@@ -84,6 +85,7 @@ def _report(subject: Subject, method: str, name: str, trial: Trial) -> Result:
                 action="Retrain without it, and look for features that stand in for it.",
                 cases=trial.cases,
                 about=[name],
+                metrics=list(metrics),
             )
         )
     examination = Examination(
@@ -109,13 +111,14 @@ def _try_column(context: Context[Any], column: str) -> Trial:
     if column not in input_columns(subject):
         return Trial(False, "it is not an input of the model, though others may stand in for it")
     test, other = subject.test, reference(subject)
-    rows = sample_rows(len(test), _ROWS_A_SPLIT, rng)
-    others = sample_rows(len(other), _ROWS_A_SPLIT, rng)
+    rows = ordinary_rows(context, test, _ROWS_A_SPLIT, rng)
+    others = ordinary_rows(context, other, _ROWS_A_SPLIT, rng)
     # A value too rare for the sample must still be tried.
-    extra = [
-        data.inputs.take(rng.permutation(np.flatnonzero(~data.table[column].duplicated()))[:1000])
-        for data in subject.splits.values()
-    ]
+    extra = []
+    for data in subject.splits.values():
+        usable = ordinary_rows(context, data, len(data), rng)
+        firsts = usable[~data.table[column].take(usable).duplicated().to_numpy()]
+        extra.append(data.inputs.take(rng.permutation(firsts)[:1000]))
     # The whole model is run: a column is not cleared on our reading of its pipeline.
     donated = pd.concat([other.inputs.take(others), *extra])
     pool = Pool(test.inputs.take(rows), donated, encodes_once=False)

@@ -4,9 +4,9 @@ Scores that two methods both need are computed once, in the same batches whichev
 first. So no method's evidence depends on which others run.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,16 +16,15 @@ from auditkit.attribution.draws import Draw, distinct
 from auditkit.attribution.images import Regions
 from auditkit.attribution.routes import Route
 from auditkit.attribution.scores import Contrast, Scorer, gaps
-from auditkit.attribution.solver import Fit, Fitter, intervals
+from auditkit.attribution.solver import Fit, Fitter
 from auditkit.attribution.tables import Masks
 from auditkit.attribution.texts import Words
 from auditkit.engine.context import Context
 from auditkit.subject.arrays import Floats
 
-CONTROLS = 8
-_PIECING_ERROR, _ROUNDING_ERROR = 1e-4, 0.05
+_CONTROLS = 8
+_PIECING_ERROR = 1e-4
 """The most that a route may err on the controls, as a share of the spread of their scores."""
-_SHARE_OF_SAMPLING_ERROR = 0.75
 
 
 class _UnfitError(Exception):
@@ -43,28 +42,21 @@ class Game:
     draw: Callable[[], Draw]
     """Gives the same each time."""
 
-    def fit(self, fitter: Fitter, routes: Sequence[Route]) -> Fit:
-        """By the first route that proves close enough to the plain way, or else by that."""
-        may_round = True
-        for route in routes:
+    def fit(self, fitter: Fitter, route: Route | None) -> Fit:
+        """By the route, if it proves to give the plain way's scores, or else by that."""
+        if route is not None:
             with suppress(_UnfitError):
-                if may_round or not route.rounds:
-                    if fit := self._fit_by(fitter, route):
-                        return fit
-                    may_round = False
+                return self._fit_by(fitter, route)
         drawn = self.draw()
         return fitter.fit(partial(self._gaps, None, drawn), drawn)
 
-    def _fit_by(self, fitter: Fitter, route: Route) -> Fit | None:
-        """None if its rounding is not small beside the sampling error."""
+    def _fit_by(self, fitter: Fitter, route: Route) -> Fit:
         drawn = self.draw()
         whole = np.ones((1, drawn.parts), dtype=bool)
-        controls = np.vstack([whole, ~whole, drawn.coalitions[: CONTROLS - 2]])
+        controls = np.vstack([whole, ~whole, drawn.coalitions[: _CONTROLS - 2]])
         exact, quick = (self._kept("controls", way, controls) for way in (None, route))
         errors = quick - exact
-        # The parts share this error, so nearly every one's effect is out by less.
-        error = float(errors.std(ddof=1))
-        if error > (_ROUNDING_ERROR if route.rounds else _PIECING_ERROR) * exact.std(ddof=1):
+        if errors.std() > _PIECING_ERROR * exact.std():
             raise _UnfitError
 
         def score(keep: Masks) -> Floats:
@@ -73,13 +65,7 @@ class Game:
             scores[keep.all(axis=1)], scores[~keep.any(axis=1)] = exact[:2]
             return scores
 
-        fit = fitter.fit(score, drawn)
-        if not route.rounds:
-            return fit
-        if error > _SHARE_OF_SAMPLING_ERROR * np.median(fit.reaches):
-            return None
-        widened = intervals(fit.values, np.hypot(fit.reaches, error))
-        return replace(fit, estimates=widened, rounding=error)
+        return fitter.fit(score, drawn)
 
     def _gaps(self, route: Route | None, drawn: Draw, keep: Masks) -> Floats:
         shared = drawn.shared
@@ -93,8 +79,7 @@ class Game:
         return scores[places[len(shared) :]]
 
     def _kept(self, name: str, route: Route | None, keep: Masks) -> Floats:
-        way = route and (route.stem is None, route.rounds)
-        key = self.key, self.contrast, name, way
+        key = self.key, self.contrast, name, route is None
         return self.context.once(key, lambda: gaps(self._scores(route, keep), self.contrast))
 
     def _scores(self, route: Route | None, keep: Masks) -> Floats:

@@ -7,10 +7,11 @@ import numpy as np
 
 from auditkit.attribution import report
 from auditkit.attribution.forbidden import try_forbidden, validate_forbidden
+from auditkit.attribution.outliers import left_out, ordinary_rows
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
 from auditkit.attribution.scores import AMOUNT, Contrast, closest_contrasts, drift_check
 from auditkit.attribution.solver import LEAST_CASES, AttributionSettings, Fitter, TableSolver
-from auditkit.attribution.tables import input_columns, sample_rows
+from auditkit.attribution.tables import input_columns
 from auditkit.engine.context import Context
 from auditkit.engine.method import Method
 from auditkit.engine.result import Explanation, Result
@@ -108,9 +109,11 @@ class AttributionMethod(Method[AttributionSettings]):
             answer=report.importance_answer(sizes, shown, noun),
             metrics=values.metrics | report.importance_metrics(sizes, shown, values.unit),
             exhibits=report.importance_exhibits(sizes, shown, values.unit, "column", noun),
+            examined=[report.examination(sizes, "column", values.cases)],
             checks=[*values.checks, *context.shared(self._table_checks)],
+            describes_data_only=report.explain_nothing(values.estimates),
             reliance=dict(zip(columns, values.shares, strict=False)),
-            limits=_TABLE_LIMITS,
+            limits=[*_TABLE_LIMITS, *left_out(context)],
             procedure=values.procedure | {"explained": f"{explained} ({values.unit})"},
         )
 
@@ -132,7 +135,7 @@ class AttributionMethod(Method[AttributionSettings]):
     def _table_checks(self, context: AttributionContext) -> list[Check]:
         """The tests of the method on this model that hold for all cases alike."""
         model, rng = context.subject.model, context.rng("scramble")
-        rows = sample_rows(len(context.test), ROUNDS, rng)
+        rows = ordinary_rows(context, context.test, ROUNDS, rng)
         predictions = context.outputs(context.test).predictions[rows]
         again = [model.predictions(context.test.inputs.take(row))[0] for row in rows[:, None]]
         checks = [drift_check(context.subject, float(np.abs(again - predictions).max()))]

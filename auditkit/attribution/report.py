@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from auditkit import stats, wording
 from auditkit.attribution.scores import Contrast
+from auditkit.attribution.solver import NEGLIGIBLE
 from auditkit.evidence.annex import Reason
 from auditkit.evidence.exhibits import Bar, Bars, Estimate, Exhibit, Table
-from auditkit.evidence.records import Metric
+from auditkit.evidence.records import Examination, Metric
 from auditkit.subject.subject import Subject
 
 _BARS = 12
@@ -60,6 +61,16 @@ def importance_metrics(
         )
         for place, name in enumerate(ranked(sizes))
     }
+
+
+def examination(sizes: dict[str, Estimate], part: str, cases: int) -> Examination:
+    covers = [f"importance.{name}" for name in sizes]
+    return Examination(sought=f"The {part}s that the model leans on", covers=covers, cases=cases)
+
+
+def explain_nothing(effects: Sequence[Estimate]) -> bool:
+    """Values that are all zero pass every check, and must still count toward no family."""
+    return all(abs(effect.value) <= NEGLIGIBLE for effect in effects)
 
 
 def importance_exhibits(

@@ -1,7 +1,5 @@
-"""Quicker ways to a picture's scores with regions hidden, each tried against the plain one."""
+"""A quicker way to a picture's scores with regions hidden: piece its first layers together."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +11,6 @@ from auditkit.attribution.images import Regions
 from auditkit.attribution.stems import Stem
 from auditkit.attribution.tables import Masks
 from auditkit.subject.arrays import Floats
-from auditkit.subject.bfloat16 import in_bfloat16
 from auditkit.subject.halves import back_half, front_half
 from auditkit.subject.network import Network
 
@@ -22,16 +19,14 @@ from auditkit.subject.network import Network
 class Route:
     network: Network
     regions: Regions
-    stem: Stem | None
-    rounds: bool
-    """Whether it multiplies in bfloat16."""
+    stem: Stem
 
     def logits(self, keep: Masks) -> Floats | None:
         """None if the network cannot be run this way."""
         # Smaller activations allow more pictures at once, and so fewer passes over the weights.
-        blocks = self.regions.blocks(keep, 2 if self.rounds or self.stem else 1)
+        blocks = self.regions.blocks(keep, 2)
         try:
-            with torch.no_grad(), in_bfloat16(self.network) if self.rounds else nullcontext():
+            with torch.no_grad():
                 parts = [self._logits(block) for block in blocks]
         except MemoryError:
             raise
@@ -43,27 +38,14 @@ class Route:
         return logits if np.isfinite(logits).all() else None
 
     def _logits(self, keep: Masks) -> Tensor | None:
-        if self.stem is None:
-            return self.network.forward(self.regions.painted(keep))
         output = self.stem.pieced(self._under_patterns, keep)
         output = output if self.network.takes_channels_last else output.contiguous()
         return back_half(self.network, self.stem.layer, output, self.regions.input_shape)
 
     @cached_property
     def _under_patterns(self) -> Tensor:
-        assert self.stem is not None
         outputs = [
             front_half(self.network, self.stem.layer, self.regions.painted(block))
             for block in self.regions.blocks(self.stem.patterns)
         ]
         return torch.cat([output.permute(0, 2, 3, 1) for output in outputs]).contiguous()
-
-
-def routes(network: Network, regions: Regions, stem: Stem | None, rounds: bool) -> Iterator[Route]:
-    """From the quickest on. The plain way is not among them."""
-    if rounds and stem:
-        yield Route(network, regions, stem, True)
-    if rounds:
-        yield Route(network, regions, None, True)
-    if stem:
-        yield Route(network, regions, stem, False)

@@ -18,6 +18,9 @@ Contrast = tuple[int, int]
 AMOUNT: Contrast = (1, 0)
 """Under an `AmountScorer`, the predicted amount."""
 
+GREATEST_SCORE = 1e15
+"""Beyond it, rounding swallows the effect of every other part of a case."""
+
 _ALL = slice(None)
 _GREATEST_DRIFT = 0.01
 
@@ -53,11 +56,13 @@ class Scorer:
         return replace(self, model=model, trusted=model is self.model)
 
     def finite(self, scores: Floats) -> Floats:
-        if np.isfinite(scores).all():
+        if (usable := np.abs(scores) < GREATEST_SCORE).all():
             return scores
         if self.trusted:
-            raise NotApplicable("The model's output is no number when parts of a case are hidden.")
-        return np.nan_to_num(scores, posinf=0, neginf=0)
+            raise NotApplicable(
+                "The model's output is extreme, or no number, when parts of a case are hidden."
+            )
+        return np.where(usable, scores, 0)
 
     def read(self, outputs: Outputs, rows: Indices | slice = _ALL) -> Floats:
         if not self.log_odds:

@@ -35,8 +35,8 @@ class AttributionSettings(Settings):
     """About how many model runs to spend on one decision, where values are sampled."""
     grid: int | None = Field(default=None, ge=2, le=16)
     """Cut pictures into so many rows and columns of regions."""
-    bfloat16: bool = True
-    """Let a large image network multiply in bfloat16, where its error proves small."""
+    bfloat16: bool = Field(default=False, exclude=True)
+    """Accepted, and has no effect."""
     forbidden: list[str] = []
     """Columns, or words, that the model must not use."""
     word_tolerance: float = Field(default=0.02, gt=0, lt=1)
@@ -55,6 +55,7 @@ class Values:
     metrics: dict[str, Metric] = field(default_factory=dict)
     shares: list[Estimate] = field(default_factory=list)
     """In a summary, each column's share of the total; empty where the total is zero."""
+    cases: int = 1
 
 
 class TableSolver(Protocol):
@@ -73,8 +74,6 @@ class Fit:
     estimates: list[Estimate]
     quality: dict[str, float]
     """What the method's checks are made from."""
-    rounding: float | None = None
-    """If the scores came from bfloat16: its measured error, which the intervals include."""
 
     @property
     def values(self) -> Floats:

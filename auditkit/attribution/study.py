@@ -15,7 +15,7 @@ from auditkit.attribution.draws import draw
 from auditkit.attribution.games import Game
 from auditkit.attribution.images import Colour, Regions, mean_colour
 from auditkit.attribution.randomisation import ROUNDS, randomisation_checks
-from auditkit.attribution.routes import Route, routes
+from auditkit.attribution.routes import Route
 from auditkit.attribution.scores import (
     Contrast,
     closest_contrasts,
@@ -28,7 +28,6 @@ from auditkit.attribution.texts import Words
 from auditkit.engine.context import Context
 from auditkit.evidence.records import Check
 from auditkit.subject.arrays import Floats
-from auditkit.subject.bfloat16 import gains_by_bfloat16
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
 from auditkit.subject.operations import operations
@@ -172,17 +171,16 @@ class Study:
             self.context, key, scorer, parts, contrast, lambda: draw(width, runs, self._rng(case))
         )
         is_sampled = _RUNS_WORTH_A_ROUTE <= runs < 2**width
-        return game.fit(self.fitter, self._routes(model, parts) if is_sampled else [])
+        return game.fit(self.fitter, self._route(model, parts) if is_sampled else None)
 
-    def _routes(self, model: Model, parts: Regions | Words) -> list[Route]:
+    def _route(self, model: Model, parts: Regions | Words) -> Route | None:
         network = model.network
         if network is None or not isinstance(parts, Regions) or not parts.input_shape:
-            return []
-        if (cost := self._cost(self.context.test, 0)) <= _LEAST_COST:
-            return []
+            return None
+        if self._cost(self.context.test, 0) <= _LEAST_COST:
+            return None
         stem = self.context.once(("stem", parts.grid, parts.input_shape), parts.stem)
-        rounds = self.settings.bfloat16 and gains_by_bfloat16(network, cost)
-        return list(routes(network, parts, stem, rounds))
+        return stem and Route(network, parts, stem)
 
     def _parts(self, data: Dataset, row: int) -> Regions | Words:
         content = data.inputs.take(np.array([row]))[0]

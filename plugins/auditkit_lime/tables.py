@@ -7,6 +7,7 @@ import pandas as pd
 
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
+from auditkit.attribution.outliers import ordinary_rows
 from auditkit.attribution.scores import (
     Contrast,
     Scorer,
@@ -15,7 +16,7 @@ from auditkit.attribution.scores import (
     natural_scorer,
 )
 from auditkit.attribution.solver import Fit, Values, shares
-from auditkit.attribution.tables import Masks, Pool, Side, input_columns, reference, sample_rows
+from auditkit.attribution.tables import Masks, Pool, Side, input_columns, reference
 from auditkit.plugin import Column, Dataset, Floats, Indices, Model
 from auditkit_lime.surrogate import SurrogateFitter, fit_surrogate, neighbours
 
@@ -35,7 +36,7 @@ class RowSolver:
         self.width, data = len(input_columns(subject)), reference(subject)
         self.samples = context.settings.samples or _SAMPLES
         most = context.settings.background or _BACKGROUND
-        background = data.inputs.take(sample_rows(len(data), most, context.rng("background")))
+        background = data.inputs.take(ordinary_rows(context, data, most, context.rng("background")))
         self.background = Side(background)
         # The surrogate's term for each background cell, and the terms of each column.
         self.bands, self.owners = _terms(background, subject.model.columns or {})
@@ -49,7 +50,7 @@ class RowSolver:
         context, test = self.context, self.context.test
         samples, outputs = self._enough(self.samples // 2), context.outputs(test)
         most = context.settings.cases or max(_RUNS_IN_A_SUMMARY // samples, _LEAST_CASES)
-        rows = sample_rows(len(test), most, context.rng("summary"))
+        rows = ordinary_rows(context, test, most, context.rng("summary"))
         contrasts = closest_contrasts(context.subject.goal, outputs.predictions[rows])
         pool = self._pool(test, rows)
 
@@ -67,7 +68,8 @@ class RowSolver:
             "neighbours": f"{samples:,} for each case",
         }
         metrics = self.fitter.metrics(fits)
-        return Values(means, self.scorer.unit, checks, procedure, metrics, shares(sizes, people))
+        parts = shares(sizes, people)
+        return Values(means, self.scorer.unit, checks, procedure, metrics, parts, len(rows))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         rows = np.array([row])

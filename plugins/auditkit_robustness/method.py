@@ -1,40 +1,38 @@
 """The `robustness` method."""
 
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, PositiveInt
 
-from auditkit import stats, wording
+from auditkit import wording
 from auditkit.plugin import (
     Bar,
     Bars,
     Check,
     Context,
-    Estimate,
+    Examination,
     Exhibit,
     Finding,
-    Indices,
     Method,
-    Metric,
     NotApplicable,
     Result,
     Settings,
     Table,
 )
-from auditkit_robustness.change import Change
+from auditkit_robustness.outcomes import Outcome, answers, measure_outcome, quality
 from auditkit_robustness.pictures import picture_changes
 from auditkit_robustness.tables import table_changes
-from auditkit_robustness.terms import FAR, Terms, terms_for
+from auditkit_robustness.terms import Terms, terms_for
 from auditkit_robustness.texts import text_changes
 from auditkit_robustness.trials import Trials, run_trials
 
-_NAMES = ("noise", "missing", "blur", "contrast", "compression", "typos", "case", "punctuation")
+_OF_TABLES = ("noise", "missing", "blank")
+_NAMES = (*_OF_TABLES, "blur", "contrast", "compression", "typos", "case", "punctuation")
 _MOST_CONTROL_ERROR = 0.01
-_MOST_OF_A_RARE_DECISION = 0.5
-_CASES_NAMED = 10
+_MOST_OF_ONE_DECISION = 0.5
+_ENDS = {"value", "low", "high"}
+_UNMOVED = {
+    "noise": "The numbers are too coarse for the noise to move many, so it was hardly tested.",
+    "missing": "The data has few gaps or none, so a missing value was hardly tested.",
+}
 
 
 class RobustnessSettings(Settings):
@@ -44,18 +42,8 @@ class RobustnessSettings(Settings):
     """The share of decisions that a change must flip for a warning."""
     noise: float = Field(default=0.05, gt=0)
     """For tables: the size of the noise, as a share of each column's spread."""
-    bfloat16: bool = True
-    """Let a large image network decide the clear cases in bfloat16, and close ones in float32."""
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    change: Change
-    flips: Estimate
-    surely_above: float
-    """The lower end of `flips`, corrected for the number of changes."""
-    quality: Estimate | None
-    finding: Finding | None
+    bfloat16: bool = Field(default=False, exclude=True)
+    """Accepted, and has no effect."""
 
 
 class Robustness(Method[RobustnessSettings]):
@@ -70,10 +58,10 @@ class Robustness(Method[RobustnessSettings]):
         "flip_rate",
         *(f"flip_rate.{name}" for name in _NAMES),
         "shift_rate",
-        "shift_rate.noise",
-        "shift_rate.missing",
+        *(f"shift_rate.{name}" for name in _OF_TABLES),
+        *(f"decision_flip_rate.{name}" for name in _NAMES),
     )
-    shares = ("flip_rate*", "shift_rate*")
+    shares = ("*flip_rate*", "shift_rate*")
     findings = ("fragile",)
 
     def run(self, context: Context[RobustnessSettings]) -> Result:
@@ -83,134 +71,131 @@ class Robustness(Method[RobustnessSettings]):
             changes, left_out = table_changes(context)
         else:
             changes = picture_changes() if kind == "image" else text_changes()
-        if not changes:
-            raise NotApplicable(" ".join(left_out))
+        if not any(change.reach for change in changes):
+            raise NotApplicable(" ".join([*left_out, *(_UNMOVED[c.name] for c in changes)]))
         trials = run_trials(context, changes)
-        outcomes = [_outcome(context, trials, change) for change in changes]
-        judged = [outcome for outcome in outcomes if outcome.change.judged] or outcomes
-        worst = max(judged, key=lambda outcome: outcome.flips.value)
-        cases = wording.count(len(trials.rows), "test case")
-        terms = terms_for(context.subject)
-        rate = f"{terms.move}_rate"
-        metrics = {
-            rate: Metric(
-                value=worst.flips.value,
-                low=max(outcome.surely_above for outcome in judged),
-                high=max(outcome.flips.high or 0 for outcome in judged),
-                label=f"Share of {terms.answer}s {terms.moved} by the worst judged change",
-                better="lower",
-                # More test data narrows the interval only if all of it is used.
-                sample_size=len(test) if len(trials.rows) == len(test) else None,
-            )
-        }
-        metrics |= {f"{rate}.{o.change.name}": Metric(**o.flips.model_dump()) for o in outcomes}
-        effect = f"none {terms.moved} a {terms.answer}, though up to"
-        if worst.flips.value:
-            effect = (
-                f"{worst.change.label.lower()} {terms.moved} the most {terms.answer}s: "
-                f"{wording.percent(worst.flips.value)}, and up to"
-            )
-        aside = "".join(
-            f" {o.change.label} is not judged; it {terms.moved} {wording.percent(o.flips.value)}."
-            for o in outcomes
-            if o not in judged
-        )
-        return Result(
-            answer=f"Of the {'judged' if aside else 'small'} changes made to {cases}, {effect} "
-            f"{wording.percent(metrics[rate].high or 0)} could {terms.move} on new cases."
-            f"{aside}{terms.definition}",
-            metrics=metrics,
-            findings=[outcome.finding for outcome in outcomes if outcome.finding],
+        outcomes = [measure_outcome(context, trials, change) for change in changes]
+        made = [outcome for outcome in outcomes if outcome.change.reach]
+        terms, cases = terms_for(context.subject), wording.count(len(trials.rows), "test case")
+        whole = Result(
             checks=[_control(trials, terms)],
-            exhibits=_exhibits(context, trials, outcomes),
+            exhibits=_exhibits(context, trials, made),
             limits=[
                 "The changes are random and mild. They show nothing about a deliberate attack, "
                 "or about other faults that occur in service.",
                 terms.caveat,
                 *left_out,
             ],
-            procedure={"Sample": f"{cases} of {len(test):,}, each changed once in each way."}
-            | _describe_screen(trials),
+            procedure={"Sample": f"{cases} of {len(test):,}, each changed once in each way."},
+        )
+        parts = [_report(context, trials, outcome) for outcome in outcomes]
+        judged = [outcome for outcome in outcomes if outcome.change.judged]
+        return sum(
+            [*parts, Result(answer=terms.definition.strip())],
+            whole + _worst(context, trials, judged),
         )
 
 
-def _describe_screen(trials: Trials) -> dict[str, str]:
-    if trials.margin is None:
-        return {}
-    margin = wording.number(trials.margin, 2)
-    return {
-        "Arithmetic": f"bfloat16. Every flip, and every decision within {margin} log-odds of one, "
-        f"was made again in float32 ({wording.count(len(trials.errors), 'picture')}). Rounding had "
-        "moved none of those by more. Larger rounding in another picture could hide a flip."
-    }
+def _is_tested(context: Context[RobustnessSettings], outcome: Outcome) -> bool:
+    """A change that alters fewer cases than the tolerance could never break it."""
+    return outcome.change.reach >= context.settings.tolerance
 
 
-def _share(
-    context: Context[RobustnessSettings], hits: stats.Flags, rows: Indices, tail: float = stats.TAIL
-) -> Estimate:
-    people = context.test.people
-    return stats.share(hits, None if people is None else people[rows], tail)
+def _worst(context: Context[RobustnessSettings], trials: Trials, judged: list[Outcome]) -> Result:
+    terms, count, total = terms_for(context.subject), len(trials.rows), len(context.test)
+    rate, worst = f"{terms.move}_rate", max(judged, key=lambda o: o.flips.metric.value)
+    high = max(outcome.flips.metric.high or 0 for outcome in judged)
+    metric = worst.flips.metric.model_copy(
+        update={
+            "low": max(outcome.flips.surely_above for outcome in judged),
+            "high": high,
+            "label": f"Share of {terms.answer}s {terms.moved} by the worst judged change",
+            "better": "lower",
+            # More test data narrows the interval only if all of it is used.
+            "sample_size": total if count == total else None,
+        }
+    )
+    if not any(_is_tested(context, outcome) for outcome in judged):
+        note = " ".join(_UNMOVED[outcome.change.name] for outcome in judged)
+        examination = Examination(
+            sought=f"{terms.answer.capitalize()}s that a small change {terms.move}s",
+            covers=["fragile", rate],
+            cases=count,
+            extent="partial",
+            note=note,
+        )
+        return Result(answer=note, metrics={rate: metric}, examined=[examination])
+    effect = f"none {terms.moved} a {terms.answer}, though up to"
+    if metric.value:
+        effect = (
+            f"{worst.change.label.lower()} {terms.moved} the most {terms.answer}s: "
+            f"{wording.percent(metric.value)}, and up to"
+        )
+    return Result(
+        answer=f"Of the judged changes made to {wording.count(count, 'test case')}, {effect} "
+        f"{wording.percent(high)} could {terms.move} on new cases.",
+        metrics={rate: metric},
+        examined=[],
+    )
 
 
-def _answers(context: Context[RobustnessSettings], rows: Indices) -> NDArray[Any]:
-    read = context.amounts if context.subject.is_regression else context.decisions
-    return read(context.test)[rows]
+def _report(context: Context[RobustnessSettings], trials: Trials, outcome: Outcome) -> Result:
+    terms, change, flips = terms_for(context.subject), outcome.change, outcome.flips.metric
+    rate, label = f"{terms.move}_rate.{change.name}", change.label.lower()
+    metrics = {rate: flips}
+    if outcome.hardest_hit:
+        metrics[f"decision_{rate}"] = outcome.hardest_hit[1].metric
+    if not change.judged:
+        answer = f"{change.label} is not judged; it {terms.moved} {wording.percent(flips.value)}."
+        return Result(answer=answer, metrics=metrics)
+    findings = _fragile(context, outcome, rate)
+    examination = Examination(
+        sought=f"{terms.answer.capitalize()}s that {terms.move} under a small change ({label})",
+        covers=["fragile", *metrics],
+        about=[change.name],
+        cases=len(trials.rows),
+    )
+    gap: dict[str, object] = {}
+    if not _is_tested(context, outcome):
+        # No note: that the data has no gaps does not belong on page one.
+        gap = {"covers": list(metrics), "extent": "partial" if change.reach else "none"}
+    elif not findings and (flips.high or 0) > 2 * context.settings.tolerance:
+        note = (
+            f"Too few cases were changed to rule out that {wording.percent(flips.high or 0)} of "
+            f"the {terms.answer}s {terms.move} ({label})."
+        )
+        gap = {"extent": "partial", "note": note}
+    return Result(
+        metrics=metrics,
+        findings=findings,
+        examined=[examination.model_copy(update=gap)],
+        limits=[] if _is_tested(context, outcome) else [_UNMOVED[change.name]],
+    )
 
 
-def _quality(
-    context: Context[RobustnessSettings], answers: NDArray[Any], rows: Indices
-) -> Estimate | None:
-    """Accuracy, or the mean absolute error, which has no value if an answer is lacking."""
-    recorded, people = context.test.labels[rows], context.test.people
-    if not context.subject.is_regression:
-        return _share(context, answers == recorded, rows)
-    if np.isnan(answers).any():
-        return None
-    return stats.mean_size(np.abs(answers - recorded), None if people is None else people[rows])
-
-
-def _outcome(context: Context[RobustnessSettings], trials: Trials, change: Change) -> Outcome:
-    subject, test, rows = context.subject, context.test, trials.rows
-    before, after = _answers(context, rows), trials.decisions[change.name]
-    terms, tail = terms_for(subject), stats.TAIL / len(trials.decisions)
-    if subject.is_regression:
-        severity = np.nan_to_num(np.abs(after - before), nan=np.inf)
-        flipped = severity > FAR * subject.regression.spread
-    else:
-        severity = subject.task.confidence(context.outputs(test).probabilities[rows])
-        flipped = before != after
-
-    def is_many(among: stats.Flags, limit: float) -> bool:
-        if not among.any():
-            return False
-        share = _share(context, flipped[among], rows[among], tail)
-        return share.value >= limit and (share.low or 0) >= limit / 2
-
-    flips, everyone = _share(context, flipped, rows), np.ones(len(rows), bool)
-    tolerance, effect = context.settings.tolerance, None
-    if is_many(everyone, tolerance):
-        effect = f"{wording.percent(flips.value)} of the {terms.answer}s"
-    elif len(subject.classes) == 2:
+def _fragile(context: Context[RobustnessSettings], outcome: Outcome, rate: str) -> list[Finding]:
+    terms, tolerance = terms_for(context.subject), context.settings.tolerance
+    if outcome.flips.exceeds(tolerance):
+        effect = f"{wording.percent(outcome.flips.metric.value)} of the {terms.answer}s"
+    elif (hit := outcome.hardest_hit) and hit[1].exceeds(max(_MOST_OF_ONE_DECISION, tolerance)):
         # Every one of the rarer decisions could flip and leave the overall share small.
-        rarer = np.bincount(before, minlength=2).argmin()
-        if is_many(before == rarer, max(_MOST_OF_A_RARE_DECISION, tolerance)):
-            lost = wording.percent(flipped[before == rarer].mean())
-            effect = f"{lost} of the decisions for “{subject.class_name(rarer)}”"
-    finding = None
-    if effect and change.judged:
-        surest = np.sort(rows[flipped][np.argsort(-severity[flipped], stable=True)[:_CASES_NAMED]])
-        finding = Finding(
+        name, rate = context.subject.class_name(hit[0]), f"decision_{rate}"
+        effect = f"{wording.percent(hit[1].metric.value)} of the decisions for “{name}”"
+    else:
+        return []
+    return [
+        Finding(
             code="robustness.fragile",
             severity="warning",
-            message=f"A small change to the input ({change.label.lower()}) {terms.move}s "
+            message=f"A small change to the input ({outcome.change.label.lower()}) {terms.move}s "
             f"{effect}.{terms.definition}",
             action="Check whether this change can occur in service. If so, train on such cases, "
             "or screen them out before they reach the model.",
-            cases=[test.case(row) for row in surest],
-            about=[change.name],
+            cases=[context.test.case(row) for row in outcome.surest],
+            about=[outcome.change.name],
+            metrics=[rate],
         )
-    sure = _share(context, flipped, rows, tail).low or 0
-    return Outcome(change, flips, sure, _quality(context, after, rows), finding)
+    ]
 
 
 def _control(trials: Trials, terms: Terms) -> Check:
@@ -228,19 +213,22 @@ def _control(trials: Trials, terms: Terms) -> Check:
 def _exhibits(
     context: Context[RobustnessSettings], trials: Trials, outcomes: list[Outcome]
 ) -> list[Exhibit]:
-    terms, unchanged = terms_for(context.subject), _answers(context, trials.rows)
+    terms, unchanged = terms_for(context.subject), answers(context, trials.rows)
     return [
         Bars(
             title=f"{terms.answer.capitalize()}s that {terms.move}",
             caption=f"The share of the sampled cases whose {terms.counted}, with its 95% interval.",
             axis=f"Share of {terms.answer}s",
-            bars=[Bar(label=o.change.label, **o.flips.model_dump()) for o in outcomes],
+            bars=[
+                Bar(label=o.change.label, **o.flips.metric.model_dump(include=_ENDS))
+                for o in outcomes
+            ],
         ),
         Table(
             title=f"The changes, and {terms.quality} on the sample under each",
             columns=["Change", "What was done", terms.quality.capitalize()],
             rows=[
-                ["None", "", _quality(context, unchanged, trials.rows)],
+                ["None", "", quality(context, unchanged, trials.rows)],
                 *([o.change.label, o.change.description, o.quality] for o in outcomes),
             ],
         ),

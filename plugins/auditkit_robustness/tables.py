@@ -1,7 +1,6 @@
 """Noise and missing values in a table."""
 
 import warnings
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,88 +10,86 @@ import pandas as pd
 from auditkit import stats, wording
 from auditkit.plugin import Context, Floats, Model, Rows
 from auditkit_robustness.change import Change
+from auditkit_robustness.quantities import measure, noisy
 
-_LEAST_DISTINCT = 8
 _MOST_COLUMNS_TRIED = 64
 _MOST_CELLS_TRIED = 10_000
-_NORMAL_QUARTILE_RANGE = 1.349
-_LEAST_NOISE_IN_A_COUNT = 0.2
-"""Rounding undoes less than this in 99 cases of 100, and a test of nothing would pass."""
-
-
-@dataclass(frozen=True)
-class Quantity:
-    spread: float
-    least: float
-    most: float
-    whole: bool
-    often_zero: bool
-    """Then zero means "none", which no measurement gets slightly wrong."""
+_ROWS_FOR_A_SPREAD = 10_000
+_ROWS_FOR_A_REACH = 500
+_COMMON_GAPS = 0.01
+"""A column with fewer gaps is blanked less often, in proportion: one gap must not decide."""
 
 
 def table_changes(context: Context[Any]) -> tuple[list[Change], list[str]]:
     """The changes, and a sentence for each that cannot be made."""
-    model, inputs, size = context.subject.model, context.test.inputs, context.settings.noise
-    assert isinstance(inputs, Rows)
-    frame, changes, left_out = inputs.frame, [], []
-    coded = {name for name, kind in (model.columns or {}).items() if kind.categories is not None}
-    quantities = {
-        name: quantity
-        for name, column in frame.items()
-        if name not in coded and (quantity := _quantity(column))
-        if not quantity.whole or size * quantity.spread >= _LEAST_NOISE_IN_A_COUNT
+    splits = context.subject.splits.items()
+    frames = {split: data.inputs.frame for split, data in splits if isinstance(data.inputs, Rows)}
+    noise, gaps = _noise(context, frames), _gaps(context, frames)
+    left_out = {
+        "No input holds measured quantities, so noise was not tested.": noise,
+        "The model gives no answer when an input is missing, so that was not tested.": gaps,
     }
-    if quantities:
-        description = (
-            f"Random error of {100 * size:g}% of a column's spread, in "
-            f"{wording.count(len(quantities), 'numeric input')} at once"
-        )
-        changes.append(Change("noise", "Noise", description, partial(_noisy, quantities, size)))
-    else:
-        left_out.append("No input holds finely measured quantities, so noise was not tested.")
-
-    frames = [d.inputs.frame for d in context.subject.splits.values() if isinstance(d.inputs, Rows)]
-    gappy = [name for name in frame if any(each[name].hasnans for each in frames)]
-    if blankable := _accepting_gaps(
-        model, frame.head(2), gappy or list(frame), context.rng("gaps")
-    ):
-        description = f"One input left blank, out of {len(blankable):,} that " + (
-            "have gaps in the data" if gappy else "have no gaps in the data (so not judged)"
-        )
-        blank = partial(_blanked, blankable)
-        changes.append(Change("missing", "A missing value", description, blank, bool(gappy)))
-    else:
-        left_out.append(
-            "The model gives no answer when an input is missing, so that was not tested."
-        )
-    return changes, left_out
+    return noise + gaps, [sentence for sentence, changes in left_out.items() if not changes]
 
 
-def _quantity(column: pd.Series) -> Quantity | None:
-    numbers = stats.numbers_in(column) if pd.api.types.is_numeric_dtype(column) else None
-    if numbers is None or len(pd.unique(known := numbers[np.isfinite(numbers)])) < _LEAST_DISTINCT:
-        return None
-    often_zero = np.mean(known == 0) > 0.2
-    measured = known[known != 0] if often_zero else known
-    # The quartiles, because a few huge values would make the standard deviation implausible.
-    spread = np.ptp(np.quantile(measured, [0.25, 0.75])) / _NORMAL_QUARTILE_RANGE or measured.std()
-    return Quantity(
-        spread, known.min(), known.max(), bool((known % 1 == 0).all()), bool(often_zero)
+def _noise(context: Context[Any], frames: dict[str, pd.DataFrame]) -> list[Change]:
+    expected, size = context.subject.model.columns or {}, context.settings.noise
+    rng, samples, folds = context.rng("spreads"), {}, []
+    for split, data in context.subject.splits.items():
+        rows = rng.choice(len(data), min(len(data), _ROWS_FOR_A_SPREAD), replace=False)
+        samples[split] = frames[split].take(rows)
+        people = None if data.people is None else data.people[rows]
+        folds.append(stats.person_folds(len(rows), people, rng))
+    quantities = {}
+    for name in frames["test"]:
+        cells = [sample[name] for sample in samples.values()]
+        is_coded = name in expected and expected[name].categories is not None
+        if not is_coded and all(column.dtype.kind in "iuf" for column in cells):
+            numbers = np.concatenate([column.to_numpy(float, na_value=np.nan) for column in cells])
+            if quantity := measure(numbers, np.concatenate(folds)):
+                quantities[name] = quantity
+    if not quantities:
+        return []
+    edit, trial = partial(noisy, quantities, size), samples["test"][:_ROWS_FOR_A_REACH]
+    before, after = (
+        side[list(quantities)].to_numpy(float, na_value=np.nan)
+        for side in (trial, edit(trial, rng))
     )
+    reach = float(((before < after) | (before > after)).any(axis=1).mean())
+    description = (
+        f"Random error of {100 * size:g}% of a column's spread, in "
+        f"{wording.count(len(quantities), 'numeric input')} at once"
+    )
+    stronger = partial(edit, errors=1)
+    return [Change("noise", "Noise", description, edit, stronger=stronger, reach=reach)]
 
 
-def _noisy(
-    quantities: dict[str, Quantity], size: float, batch: pd.DataFrame, rng: np.random.Generator
-) -> pd.DataFrame:
-    columns = dict(batch.items())
-    for name, quantity in quantities.items():
-        before: Floats = batch[name].to_numpy(float, na_value=np.nan)
-        after = before + rng.normal(0, size * quantity.spread, len(batch))
-        after = np.clip(after.round() if quantity.whole else after, quantity.least, quantity.most)
-        kept = ~np.isfinite(before) | ((before == 0) & quantity.often_zero)
-        after = np.where(kept, before, after)
-        columns[name] = pd.Series(after, batch.index).astype(batch[name].dtype)
-    return pd.DataFrame(columns)
+def _gaps(context: Context[Any], frames: dict[str, pd.DataFrame]) -> list[Change]:
+    model, sample, rng = context.subject.model, frames["test"].head(2), context.rng("gaps")
+    counts = pd.concat([frame.isna().sum() for frame in frames.values()], axis=1).sum(axis=1)
+    gappy = _accepting_gaps(model, sample, list(counts.index[counts > 0]), rng)
+    if not (names := _accepting_gaps(model, sample, list(sample), rng) or gappy):
+        return []
+    gaps, common = counts[gappy].to_numpy(float), _COMMON_GAPS * sum(map(len, frames.values()))
+    weights, raised = (np.minimum(each / common, 1) for each in (gaps, gaps + np.sqrt(gaps)))
+    return [
+        Change(
+            "missing",
+            "A missing value",
+            f"One input left blank, out of {len(gappy):,} that have gaps in the data"
+            + ("" if (weights == 1).all() else "; less often where gaps are rare"),
+            partial(_blanked, gappy, weights),
+            stronger=None if (raised == weights).all() else partial(_blanked, gappy, raised),
+            reach=min(float(weights.sum()), 1.0),
+        ),
+        Change(
+            "blank",
+            "Blanking any input",
+            f"One input left blank, out of {len(names):,} that the model can do without",
+            partial(_blanked, names, np.ones(len(names))),
+            judged=False,
+        ),
+    ]
 
 
 def _without(batch: pd.DataFrame, blanks: dict[str, stats.Flags]) -> pd.DataFrame:
@@ -100,10 +97,15 @@ def _without(batch: pd.DataFrame, blanks: dict[str, stats.Flags]) -> pd.DataFram
     return pd.DataFrame(columns | {name: batch[name].mask(rows) for name, rows in blanks.items()})
 
 
-def _blanked(names: list[str], batch: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """Each case loses one value that it has."""
-    chosen = (rng.random((len(batch), len(names))) * batch[names].notna().to_numpy()).argmax(axis=1)
-    return _without(batch, {names[at]: chosen == at for at in np.unique(chosen)})
+def _blanked(
+    names: list[str], weights: Floats, batch: pd.DataFrame, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Each case loses one value that it has; only some cases, if the weights add up to under 1."""
+    reached = (batch[names].notna().to_numpy() * weights).cumsum(axis=1)
+    drawn = rng.random((len(batch), 1)) * np.maximum(reached[:, -1:], 1)
+    chosen = (reached <= drawn).sum(axis=1)
+    blanks = {names[at]: chosen == at for at in np.unique(chosen) if at < len(names)}
+    return _without(batch, blanks)
 
 
 def _accepting_gaps(
@@ -117,7 +119,7 @@ def _accepting_gaps(
         except Exception:  # a model may refuse in any way that it likes, and refusing is safe
             return False
 
-    if accepts(names):
+    if not names or accepts(names):
         return names
     most = np.clip(_MOST_CELLS_TRIED // sample.shape[1], 4, _MOST_COLUMNS_TRIED)
     tried = np.sort(rng.permutation(len(names))[:most])

@@ -7,9 +7,10 @@ import numpy as np
 
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
+from auditkit.attribution.outliers import ordinary_rows
 from auditkit.attribution.scores import Contrast, Scorer, closest_contrasts, natural_scorer
 from auditkit.attribution.solver import Values, shares, without_rounding
-from auditkit.attribution.tables import Pool, input_columns, reference, sample_rows
+from auditkit.attribution.tables import Pool, input_columns, reference
 from auditkit.plugin import Check, Dataset, Estimate, Floats, Indices, Model
 from auditkit_shap.additive import TOLERANCE, Terms, measure_terms
 from auditkit_shap.checks import exactness_check
@@ -41,7 +42,8 @@ class AdditiveSolver:
         estimates = context.map(partial(stats.mean, people=people), list(sizes.T), "SHAP values")
         procedure = self._procedure() | {"cases": f"{len(self.cases):,} of {len(test):,}"}
         check = self._check(terms, terms.pool.cases, contrasts)
-        return Values(estimates, self.scorer.unit, [check], procedure, shares=shares(sizes, people))
+        values = Values(estimates, self.scorer.unit, [check], procedure)
+        return replace(values, shares=shares(sizes, people), cases=len(sizes))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         rng, whole, pair = self.context.rng("decision"), self.terms.pool, np.array(contrast)
@@ -99,8 +101,8 @@ def additive_solver(context: AttributionContext) -> AdditiveSolver | None:
     width = len(input_columns(subject))
     affordable = max(_CELLS_HELD // (width * scorer.class_count), _PROBE_ROWS[-1])
     for probe in (*_PROBE_ROWS, None):
-        cases = sample_rows(len(test), probe or settings.cases or affordable, rng)
-        background = sample_rows(len(others), probe or settings.background or affordable, rng)
+        cases = ordinary_rows(context, test, probe or settings.cases or affordable, rng)
+        background = ordinary_rows(context, others, probe or settings.background or affordable, rng)
         pool = Pool(test.inputs.take(cases), others.inputs.take(background))
         terms = measure_terms(pool, scorer)
         real = np.vstack(

@@ -6,9 +6,10 @@ import numpy as np
 
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
+from auditkit.attribution.outliers import ordinary_rows
 from auditkit.attribution.scores import Contrast, closest_contrasts, natural_scorer
 from auditkit.attribution.solver import Values, shares, without_rounding
-from auditkit.attribution.tables import Pool, reference, sample_rows
+from auditkit.attribution.tables import Pool, reference
 from auditkit.plugin import Dataset, Estimate, Floats, Indices, Model, batches
 from auditkit_shap.checks import agreement_check, precision_check
 from auditkit_shap.sampled import PAIRS_A_COLUMN, Designs, Sampler, walks
@@ -34,7 +35,7 @@ class SampledSolver:
 
     def summary(self) -> Values:
         context, test, rng = self.context, self.context.test, self.context.rng("summary")
-        rows = sample_rows(len(test), self.settings.cases or _MOST_ROWS, rng)
+        rows = ordinary_rows(context, test, self.settings.cases or _MOST_ROWS, rng)
         others = self._background(rng)
         pool = Pool(test.inputs.take(rows), self.reference.inputs.take(others))
         sampler = Sampler(pool, self.scorer, self.designs)
@@ -67,7 +68,14 @@ class SampledSolver:
             f"{len(self.reference):,} {self.reference.split} cases",
             "model runs": f"about {round(cost * backgrounds.size, -2):,.0f}",
         }
-        return Values(estimates, self.scorer.unit, checks, procedure, shares=_shares(drawn, people))
+        return Values(
+            estimates,
+            self.scorer.unit,
+            checks,
+            procedure,
+            shares=_shares(drawn, people),
+            cases=len(rows),
+        )
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         rng, case, pair = self.context.rng("decision"), np.array([row]), np.array([contrast])
@@ -101,7 +109,9 @@ class SampledSolver:
         return Values(estimates, self.scorer.unit, checks, procedure)
 
     def rough(self, model: Model, row: int, contrast: Contrast) -> Floats:
-        others = sample_rows(len(self.reference), _ROWS_A_CASE, self.context.rng("rough"))
+        others = ordinary_rows(
+            self.context, self.reference, _ROWS_A_CASE, self.context.rng("rough")
+        )
         pool = Pool(
             self.context.test.inputs.take(np.array([row])), self.reference.inputs.take(others)
         )
@@ -110,7 +120,9 @@ class SampledSolver:
         return without_rounding(drawn[0].mean(axis=0))
 
     def _background(self, rng: np.random.Generator) -> Indices:
-        return sample_rows(len(self.reference), self.settings.background or _MOST_ROWS, rng)
+        return ordinary_rows(
+            self.context, self.reference, self.settings.background or _MOST_ROWS, rng
+        )
 
 
 def mean_sizes(drawn: Floats, people: Indices | None) -> tuple[list[Estimate], float]:

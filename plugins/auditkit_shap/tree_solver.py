@@ -44,7 +44,7 @@ class TreeSolver:
         compared = context.rng("library").permutation(rows)[:_CASES_COMPARED]
         checks = self._checks(max(error for _, error in shards), test, compared)
         values = self._report(estimates, checks, cases)
-        return replace(values, shares=shares(sizes, people))
+        return replace(values, shares=shares(sizes, people), cases=len(rows))
 
     def decision(self, data: Dataset, row: int, contrast: Contrast) -> Values:
         values, error = self._values(data, np.array([row]), np.array([contrast]))

@@ -1,4 +1,4 @@
-"""Shared runs, pieced stems and bfloat16 must leave the evidence as good as the plain way's."""
+"""Shared runs and pieced stems must leave the evidence as good as the plain way's."""
 
 import pickle
 
@@ -16,7 +16,7 @@ from auditkit.attribution.draws import draw
 from auditkit.attribution.images import Regions, region_names
 from auditkit.attribution.routes import Route
 from auditkit.engine.executor import Executor
-from auditkit.plugin import ImageEncoder, ModelIdentity, Network, Preprocess, in_bfloat16
+from auditkit.plugin import ImageEncoder, ModelIdentity, Network, Preprocess
 from auditkit_lime.surrogate import SurrogateFitter
 from auditkit_shap.parts import ShapleyFitter
 
@@ -41,10 +41,6 @@ class Net(nn.Module):
         if self.quirk == "centred":
             pictures = pictures - pictures.mean((2, 3), keepdim=True)
         early = functional.relu(self.first(8 * pictures - 4), inplace=True)
-        if self.quirk == "float32 only" and early.dtype != torch.float32:
-            raise TypeError
-        if self.quirk == "cancelling":
-            early = early + 200 - 200
         late = self.third(self.second(early)).relu().mean((2, 3))
         if self.quirk == "skip":
             late = late + early.mean((2, 3))
@@ -62,9 +58,7 @@ def prepared(module):
 
 @pytest.fixture
 def costly(monkeypatch):
-    """Any processor can do bfloat16, if slowly."""
     monkeypatch.setattr("auditkit.attribution.study._operations", lambda *case: 4e9)
-    monkeypatch.setattr("auditkit.attribution.study.gains_by_bfloat16", lambda *_: True)
 
 
 def audit(module, only, **settings):
@@ -92,30 +86,35 @@ def test_a_pieced_stem_gives_the_scores_of_whole_passes(quirk, grid):
     assert (stem and stem.layer) == expected
     if stem:
         plain = network.forward(regions.painted(keep))
-        np.testing.assert_allclose(Route(network, regions, stem, False).logits(keep), plain, 1e-5)
+        np.testing.assert_allclose(Route(network, regions, stem).logits(keep), plain, 1e-5)
 
 
 @both
-@pytest.mark.parametrize("quirk", [None, "input", "cancelling", "float32 only"])
-def test_the_values_are_those_of_plain_passes_or_within_the_stated_error(
-    method, quirk, request, monkeypatch
-):
-    monkeypatch.setattr("auditkit.attribution.study._operations", lambda *case: 4e9)
-    with monkeypatch.context() as plainly:
-        plainly.setattr("auditkit.attribution.study.routes", lambda *_: [])
-        plain = audit(Net(quirk), [method])
-    request.getfixturevalue("costly")
-    quick, exact = audit(Net(quirk), [method]), audit(Net(quirk), [method], bfloat16=False)
-    np.testing.assert_allclose(values(exact, method), values(plain, method), atol=1e-5)
-    assert "arithmetic" not in exact.evidence[method].procedure
-    rounds = quirk in (None, "input")
-    assert ("arithmetic" in quick.evidence[method].procedure) == rounds
-    error = np.abs(values(quick, method) - values(plain, method))
-    ours, theirs = (values(done, method, "high") - values(done, method) for done in (quick, plain))
-    assert error.max() < (np.median(theirs) / 3 if rounds else 1e-5)
-    assert ours.mean() > theirs.mean() or not rounds
-    if method == "shap":
-        assert values(quick, method).sum() == pytest.approx(values(plain, method).sum(), abs=1e-5)
+@pytest.mark.usefixtures("costly")
+@pytest.mark.parametrize("quirk", [None, "input"])
+def test_the_values_are_those_of_plain_passes(method, quirk, monkeypatch):
+    quick = audit(Net(quirk), [method])
+    monkeypatch.setattr("auditkit.attribution.study.Route", lambda *_: None)
+    plain = audit(Net(quirk), [method])
+    for field in ("value", "high"):
+        ours, theirs = (values(done, method, field) for done in (quick, plain))
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.usefixtures("costly")
+@pytest.mark.parametrize("method", ["shap", "lime", "robustness"])
+def test_pictures_are_scored_in_the_networks_own_precision_on_any_processor(method, monkeypatch):
+    monkeypatch.setattr("auditkit_robustness.trials._cost", lambda *_: 4e9)
+    seen, module = set(), Net()
+    module.third.register_forward_hook(lambda _, __, output: seen.add(output.dtype))
+    config = {"system": {"name": "Test"}, "run": {"only": [method]}}
+    test = np.tile(PIXELS, (2, 1, 1, 1)), np.arange(24) % 3
+    settings = {} if method == "robustness" else {"grid": 4, "samples": 100, "cases": 10}
+    config["methods"] = {method: settings | {"bfloat16": True}}
+    evidence = auditkit.evaluate(config, model=module, test=test).evidence[method]
+    assert evidence.metrics
+    assert seen == {torch.float32}
+    assert "bfloat16" not in evidence.model_dump_json()
 
 
 @pytest.mark.usefixtures("costly")
@@ -153,18 +152,6 @@ def test_reused_masks_leave_limes_neighbours_independent_coin_tosses():
     sizes = np.bincount(hidden.sum(axis=1), minlength=17) / len(hidden)
     np.testing.assert_allclose(sizes, stats.binom.pmf(np.arange(17), 16, 0.25), atol=0.006)
     np.testing.assert_allclose(np.cov(hidden.T), np.eye(16) * 3 / 16, atol=0.005)
-
-
-def test_bfloat16_leaves_the_network_as_it_was_even_after_an_error():
-    network, pictures = prepared(Net()), torch.rand(2, 3, 36, 30)
-    before = network.forward(pictures)
-    with in_bfloat16(network):
-        rounded = network.forward(pictures)
-    with pytest.raises(RuntimeError), in_bfloat16(network):
-        network.forward(pictures[:, :2])
-    assert rounded.dtype == torch.float32
-    assert 0 < (rounded - before).abs().max() < 0.1
-    assert torch.equal(network.forward(pictures), before)
 
 
 def rugged(batch):

@@ -7,7 +7,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import auditkit
-from auditkit_robustness.tables import _noisy, _quantity
+from auditkit_robustness.quantities import measure, noisy
 from subjects import audit_with, fit_pipeline, german_credit
 
 
@@ -47,7 +47,7 @@ def test_a_credit_model_is_steady_and_its_data_is_untouched(data_folder):
     first, second = (audit_with("robustness", model, train, test, "credit") for _ in range(2))
     record = first.evidence["robustness"]
     assert (record.status, record.findings) == ("ok", [])
-    assert record.metrics["flip_rate.missing"].value > 0
+    assert record.metrics["flip_rate.blank"].value > 0
     assert record == second.evidence["robustness"]
     assert first.subject.test.inputs.frame["amount"].tolist() == test["amount"].tolist()
 
@@ -63,21 +63,27 @@ def test_noise_keeps_values_possible():
             ),
         }
     )
-    noisy = _noisy({name: _quantity(batch[name]) for name in batch}, 0.05, batch, rng)
-    assert noisy.dtypes.equals(batch.dtypes)
-    assert noisy.isna().equals(batch.isna())
-    assert (noisy.min() >= batch.min()).all()
-    assert not noisy["gains"][batch["gains"] == 0].any()
-    assert ((noisy != batch).mean() > 0.3).all()
+    numbers = {name: batch[name].to_numpy(float, na_value=np.nan) for name in batch}
+    quantities = {name: measure(cells, np.arange(500) % 5) for name, cells in numbers.items()}
+    after = noisy(quantities, 0.05, batch, rng)
+    assert after.dtypes.equals(batch.dtypes)
+    assert after.isna().equals(batch.isna())
+    assert (after.min() >= batch.min()).all()
+    assert not after["gains"][batch["gains"] == 0].any()
+    assert ((after != batch).mean() > 0.3).all()
 
 
 @pytest.mark.parametrize("gaps", [False, True])
 def test_losing_the_rare_decisions_counts_where_the_data_has_gaps(gaps):
     test = pd.DataFrame({"flag": (np.arange(2000) < 80).astype(float)})
     test["y"] = test["flag"].astype(int)
-    test.loc[1990:, "flag"] = np.nan if gaps else 0
+    test.loc[1960:, "flag"] = np.nan if gaps else 0
     record = table_record(HistGradientBoostingClassifier().fit(test[["flag"]], test["y"]), test)
-    assert record.metrics["flip_rate.missing"].value == 0.04
+    assert record.metrics["flip_rate.blank"].value == 0.04
+    assert record.metrics["flip_rate.missing"].value == 0.04 * gaps
+    assert record.metrics["decision_flip_rate.missing"].value == gaps
+    assert record.extent("fragile") == ("full" if gaps else "partial")
+    assert [f.metrics for f in record.findings] == [["decision_flip_rate.missing"]] * gaps
     assert fragile(record) == ({"missing"} if gaps else set())
 
 
@@ -153,5 +159,8 @@ def test_noise_that_cannot_move_a_count_is_not_reported_as_withstood():
     record = table_record(
         HistGradientBoostingClassifier(max_iter=5).fit(test[["children"]], test["y"]), test
     )
-    assert "flip_rate.noise" not in record.metrics
-    assert any("noise was not tested" in limit for limit in record.limits)
+    assert {record.extent(name) for name in ("flip_rate.noise", "flip_rate", "fragile")} <= {
+        "partial",
+        "none",
+    }
+    assert "too coarse" in record.answer
