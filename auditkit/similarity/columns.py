@@ -16,6 +16,7 @@ from auditkit.subject.subject import Subject
 
 _WIDEST_CODE = 24
 _VALUES_FOR_A_SCALE = 100_000
+_WILD, _FARTHEST = 1e4, 1e30
 
 
 class ColumnSpace:
@@ -62,14 +63,20 @@ class Numbers:
         known = np.sort(known)[:: -(-len(known) // _VALUES_FOR_A_SCALE)].astype(np.float64)
         self.centre = known[len(known) // 2]
         tamed = np.clip(known, known[len(known) // 100], known[-1 - len(known) // 100])
+        # Among few values, the outer hundredth may not hold a wild one.
+        offsets = np.abs(known / 2 - self.centre / 2)
+        usual = np.quantile(offsets[offsets > 0], 0.5, method="lower") if offsets.any() else 0
+        tamed = tamed[offsets / _WILD <= usual]
         varied = [values for values in (tamed, known) if values[0] < values[-1]]
-        self.spread = varied[0].std() if varied else max(abs(self.centre), 1.0)
+        self.spread = _deviation(varied[0]) if varied else max(abs(self.centre), 1.0)
         self.width = 1 if all(np.isfinite(values).all() for values in self.values.values()) else 2
 
     def fill(self, points: Floats, split: str, rows: Indices) -> None:
-        values = np.arcsinh((self.values[split][rows] - self.centre) / self.spread)
+        cells = self.values[split][rows]
+        with np.errstate(over="ignore"):
+            values = np.arcsinh(((cells - self.centre) / self.spread).clip(-_FARTHEST, _FARTHEST))
         if self.width == 2:
-            missing = ~np.isfinite(values)
+            missing = ~np.isfinite(cells)
             values[missing] = 0
             points[:, 1] = missing
         points[:, 0] = values / 2
@@ -93,6 +100,12 @@ class Categories:
 
     def fill(self, points: Floats, split: str, rows: Indices) -> None:
         points[:] = self.codes.take(self.levels[split][rows], axis=0)
+
+
+def _deviation(values: Floats) -> float:
+    """The standard deviation, even of numbers whose squares would overflow or vanish."""
+    unit = 2.0 ** (np.frexp(np.abs(values).max())[1] - 1)
+    return float((values / unit).std() * unit)
 
 
 def _as_numbers(column: pd.Series) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditkit import kernels, stats, wording
-from auditkit.plugin import Check, Context, Curve, Estimate, Floats, Indices, Series
+from auditkit.plugin import Check, Context, Curve, Dataset, Estimate, Floats, Indices, Series
 from auditkit_prototypes.settings import PrototypeSettings
 from auditkit_prototypes.summary import Summary, at_most, nearest, rows_by_class
 
@@ -16,6 +16,9 @@ _CURVE_POINTS = 8
 _TIMES_AS_MANY = 20
 _MOST_IN_REFERENCE = 20_000
 _SLACK = 0.03
+_LEAST_LEAD = 0.2
+"""Of the way from guessing to full agreement with the model."""
+_MANY_CASES, _LEAST_OF_A_GROUP = 200, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,21 @@ class Accuracy:
     reference: Estimate
     """With many more cases, picked at random."""
 
-    def check(self) -> Check | None:
+    def agreement_check(self) -> Check:
+        """Prototypes explain the model only if likeness to them tells what it answers."""
+        ours, needed = self.curve[-1], self.chance + _LEAST_LEAD * (1 - self.chance)
+        return Check(
+            name="reproduces_model",
+            passed=ours.value >= needed and stats.ends(ours)[0] > self.chance,
+            value=ours.value,
+            limit=needed,
+            message=f"For {wording.count(self.cases, 'other case')}, the nearest prototype gives "
+            f"the model's own answer with a balanced accuracy of {wording.estimate(ours)}. It must "
+            f"reach {wording.number(needed)}, and surely beat guessing "
+            f"({wording.number(self.chance)}).",
+        )
+
+    def sufficiency_check(self) -> Check | None:
         """None where guessing would pass, so that a pass would say nothing."""
         ours, number = self.curve[-1], wording.number
         # Each side gets the benefit of its interval, so that few cases cannot fail the check.
@@ -56,9 +73,9 @@ class Accuracy:
         sizes, style = self.sizes.tolist(), "both" if len(self.sizes) > 1 else "points"
         low, high = np.quantile(self.random, [0.05, 0.95], axis=0).tolist()
         return Curve(
-            title="How well the prototypes tell the classes apart",
-            caption="Each case gets the class of its nearest prototype. The range for the random "
-            "picks holds nine draws in ten. Where the classes overlap, both lines stay near "
+            title="How well the prototypes tell the groups apart",
+            caption="Each case gets the group of its nearest prototype. The range for the random "
+            "picks holds nine draws in ten. Where the groups overlap, both lines stay near "
             f"guessing ({wording.number(self.chance, 2)}).",
             x_axis="Prototypes used",
             y_axis="Balanced accuracy",
@@ -75,10 +92,26 @@ class Accuracy:
         )
 
 
-def measure_accuracy(context: Context[PrototypeSettings], summary: Summary) -> Accuracy | None:
+def for_checks(
+    context: Context[PrototypeSettings], summary: Summary, on_test: Accuracy | None
+) -> Accuracy | None:
+    """On the training cases where that suffices, so that a fresh test sample cannot flip a check.
+
+    A model that has memorised them answers them unlike any new case, so the test cases come next.
+    """
+    left = len(summary.data) - len(summary.prototypes)
+    if summary.data is context.test or left < _MANY_CASES:
+        return on_test
+    on_train = measure_accuracy(context, summary, summary.data)
+    return on_train if on_train and on_train.agreement_check().passed else on_test or on_train
+
+
+def measure_accuracy(
+    context: Context[PrototypeSettings], summary: Summary, test: Dataset
+) -> Accuracy | None:
     """None where there are too few cases, or too few classes, to tell anything apart."""
-    test, data, rng = context.test, summary.data, context.rng("accuracy")
-    held_out = _held_out(context, summary, rng)
+    data, rng = summary.data, context.rng("accuracy")
+    held_out = _held_out(test, summary, rng)
     if len(summary.pools) < 2 or sum(map(len, held_out)) < _LEAST_CASES:
         return None
     rows = np.concatenate(held_out)
@@ -103,7 +136,7 @@ def measure_accuracy(context: Context[PrototypeSettings], summary: Summary) -> A
     reference = data.labels[many[nearest(summary.points(many), queries)[1]]] == truth
     return Accuracy(
         len(rows),
-        1 / len(pools),
+        1 / len(held_out),
         sizes,
         [stats.weighted_share(hit, weights, people) for hit in hits[0]],
         hits[1:] @ weights,
@@ -112,15 +145,15 @@ def measure_accuracy(context: Context[PrototypeSettings], summary: Summary) -> A
     )
 
 
-def _held_out(
-    context: Context[PrototypeSettings], summary: Summary, rng: np.random.Generator
-) -> list[Indices]:
-    """Test rows by class. Without training data: no prototype, and at most half of a class."""
-    groups = rows_by_class(context.test.labels)
-    classes = [rows for label, rows in groups.items() if label in summary.pools]
-    if summary.data is context.test:
+def _held_out(test: Dataset, summary: Summary, rng: np.random.Generator) -> list[Indices]:
+    """Rows by class. Of the summarised data: no prototype, and at most half of a class."""
+    classes = [rows for label, rows in rows_by_class(test.labels).items() if label in summary.pools]
+    if summary.data is test:
         classes = [np.setdiff1d(rows, summary.prototypes) for rows in classes]
         classes = [at_most(len(rows) // 2, rows, rng) for rows in classes]
+    # Among many cases, a class of one or two would be all the noise of a balanced accuracy.
+    least = _LEAST_OF_A_GROUP if len(test) >= _MANY_CASES else 1
+    classes = [rows for rows in classes if len(rows) >= least] or classes
     return [at_most(-(-_MOST_CASES // len(classes)), rows, rng) for rows in classes if len(rows)]
 
 
@@ -129,7 +162,7 @@ def _strangers(
 ) -> Indices:
     """Keep the random picks from scoring by finding a held-out case, or its person, again."""
     if same_split:
-        pool = np.setdiff1d(pool, rows)
+        pool = rest if len(rest := np.setdiff1d(pool, rows)) else pool
     if people is None or summary.data.people is None:
         return pool
     strangers = pool[~np.isin(summary.data.people[pool], people)]

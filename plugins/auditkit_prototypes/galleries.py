@@ -10,10 +10,10 @@ _CLASSES_SHOWN = 10
 _SHOWN_OF_A_CLASS = 5
 
 
-def galleries(subject: Subject, summary: Summary) -> list[Gallery]:
+def galleries(subject: Subject, summary: Summary, noun: str) -> list[Gallery]:
     sizes = np.bincount(summary.data.labels)
     classes = sorted(sorted(summary.pools, key=lambda label: -sizes[label])[:_CLASSES_SHOWN])
-    cut = f" Only the {_CLASSES_SHOWN} largest classes are shown." * (
+    cut = f" Only the {_CLASSES_SHOWN} largest groups are shown." * (
         len(summary.pools) > len(classes)
     )
     prototypes, criticisms = [], []
@@ -27,14 +27,14 @@ def galleries(subject: Subject, summary: Summary) -> list[Gallery]:
         criticisms.append(Shelf(title=subject.class_name(label), examples=examples))
     both = [
         (
-            "Prototypes: typical cases of each class",
-            "A prototype stands for the cases of its class that are nearer to it than to any "
+            f"Prototypes: typical cases of each {noun}",
+            "A prototype stands for the cases of its group that are nearer to it than to any "
             "other prototype. Those that stand for the most are shown.",
             prototypes,
         ),
         (
             "Criticisms: where the prototypes give a wrong impression",
-            "A class has more cases like these than its prototypes suggest, or fewer.",
+            "A group has more cases like these than its prototypes suggest, or fewer.",
             criticisms,
         ),
     ]
@@ -72,7 +72,6 @@ def explain_case(
     case: str,
     decided: int,
     versus: int,
-    otherwise: str = "decided otherwise",
 ) -> Explanation:
     data, row = subject.locate(case)
     point = summary.space.points(data, np.array([row]))
@@ -100,12 +99,12 @@ def explain_case(
         sentences.insert(
             0,
             f"This case is more like a typical “{subject.class_name(closer)}” case"
-            + ("." if closer == decided else f", although the model {otherwise}."),
+            + ("." if closer == decided else ", although the model answered otherwise."),
         )
     gallery = Gallery(
         title="The nearest prototypes",
         caption=f"Cases are compared by {summary.space.description}.",
-        shelves=[Shelf(title="This case, and the nearest of each class", examples=examples)],
+        shelves=[Shelf(title="This case, and the nearest of each group", examples=examples)],
     )
     return Explanation(summary=" ".join(sentences), exhibits=[gallery])
 

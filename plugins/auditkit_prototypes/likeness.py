@@ -27,7 +27,7 @@ def likeness_check(context: Context[PrototypeSettings], summary: Summary) -> Che
         passed=matched >= _LEAST_MATCHED,
         value=matched,
         limit=_LEAST_MATCHED,
-        message=f"The prototypes resemble their classes at least as closely as {matched} of "
+        message=f"The prototypes resemble their groups at least as closely as {matched} of "
         f"{_DRAWS} equally large sets of cases picked at random. It must be {_LEAST_MATCHED} or "
         "more.",
     )
@@ -44,6 +44,8 @@ def _likeness(
     marks = np.einsum("nc,c->n", (cases + 0).view(f"u{cases.itemsize}"), odd)
     _, distinct, counts = np.unique(marks, return_index=True, return_counts=True)
     shares, size = counts / len(cases), min(len(own), len(distinct))
+    if 2 * size > len(distinct):  # any two such sets are mostly the same, and luck would decide
+        return np.zeros(1 + _DRAWS)
     draws = [cases[rng.choice(distinct, size, replace=False, p=shares)] for _ in range(_DRAWS)]
     sets = [summary.prototype_points[own], *draws]
     ends = np.cumsum([len(picks) for picks in sets])[:-1]

@@ -1,4 +1,4 @@
-"""The prototypes and criticisms of a data set, which `run` and `explain` share."""
+"""The prototypes and criticisms, which `run` and `explain` share. A class here is a group."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -7,7 +7,8 @@ import numpy as np
 
 from auditkit import kernels
 from auditkit.plugin import Context, Dataset, Floats, Indices, batches
-from auditkit.similarity import Space, choose_space
+from auditkit.similarity import ColumnSpace, Space, choose_space
+from auditkit.similarity.sensitivity import WeightedSpace
 from auditkit_prototypes.mmd import Cloud, choose_criticisms, choose_prototypes
 from auditkit_prototypes.settings import PrototypeSettings
 
@@ -71,6 +72,8 @@ def summarise(context: Context[PrototypeSettings]) -> Summary:
     settings = context.settings
     data = context.subject.train or context.test
     space = choose_space(context, settings.space)
+    if settings.space == "auto" and isinstance(space, ColumnSpace):
+        space = WeightedSpace(context, space, data)
     members, rng = rows_by_class(data.labels), context.rng("candidates")
     pools = {label: at_most(settings.sample, rows, rng) for label, rows in members.items()}
     typical = _typical_distance(space, data, members, context.rng("bandwidth"))

@@ -31,6 +31,13 @@ def audit(train, test, model=None, **settings):
     return audit_with("prototypes", model, train, test, settings=settings)
 
 
+def audit_by_label(train, test, **settings):
+    """Under a constant model, the groups are the recorded classes."""
+    return audit(
+        train, test, DummyClassifier().fit(train.drop(columns="y"), train["y"]), **settings
+    )
+
+
 def listed(audit, role="prototype"):
     text = audit.gathered.annex_files["prototypes/prototypes.csv"].decode("utf-8-sig")
     return [row for row in csv.DictReader(io.StringIO(text)) if row["Role"] == role]
@@ -65,7 +72,7 @@ def test_usps_known_answers(data_folder):
 
 def test_what_each_prototype_stands_for_counts_every_case_despite_sampling():
     train = blobs(1000, 0)
-    result = audit(train, blobs(200, 1), space="embedding", sample=100)
+    result = audit_by_label(train, blobs(200, 1), space="embedding", sample=100)
     rows, points, labels = rows_of(result), train.to_numpy()[:, :-1], train["y"].to_numpy()
     distances = cdist(points, points[rows]) + 1e9 * np.not_equal.outer(labels, labels[rows])
     counts = [int(row["Stands for"]) for row in listed(result)]
@@ -98,8 +105,10 @@ def test_too_few_prototypes_for_the_classes_shape_fail_and_enough_pass():
         points = np.random.default_rng(seed).uniform(0, 8, (4000, 2))
         return table(points, points.astype(int).sum(axis=1) % 2)
 
-    assert failed(audit(checkerboard(0), checkerboard(1), per_class=5)) == ["enough_prototypes"]
-    assert not failed(audit(checkerboard(0), checkerboard(1), per_class=150))
+    assert failed(audit_by_label(checkerboard(0), checkerboard(1), per_class=5)) == [
+        "enough_prototypes"
+    ]
+    assert not failed(audit_by_label(checkerboard(0), checkerboard(1), per_class=150))
 
 
 def noise(size, seed):
@@ -136,11 +145,11 @@ def test_a_selection_from_wrong_kernel_sums_fails(monkeypatch):
 def test_a_sound_selection_passes_where_most_cases_are_equal(settings):
     rng = np.random.default_rng(0)
     cases = table(1.0 * (rng.random((600, 4)) < 0.1), np.arange(600) % 2)
-    assert not failed(audit(cases, cases, **settings))
+    assert not failed(audit_by_label(cases, cases, **settings))
 
 
 def test_a_check_that_guessing_would_pass_is_not_claimed():
-    evidence = audit(noise(1000, 0), noise(300, 1)).evidence["prototypes"]
+    evidence = audit_by_label(noise(1000, 0), noise(300, 1)).evidence["prototypes"]
     assert [check.name for check in evidence.checks] == ["closer_than_random"]
     assert any("enough prototypes could not be tested" in limit for limit in evidence.limits)
 
@@ -186,10 +195,10 @@ def test_the_error_gap_is_not_fooled_by_the_mix_of_classes():
 
 def test_more_prototypes_than_a_class_has_cases():
     train = pd.concat([blobs(100, 0).query("y == 0"), blobs(6, 0).query("y == 1")])
-    result = audit(train, blobs(100, 1))
+    result = audit_by_label(train, blobs(100, 1))
     assert [row["Class"] for row in listed(result)].count("1") == 3
     assert len(set(rows_of(result))) == 13
-    assert "1 class has too few distinct cases" in result.evidence["prototypes"].answer
+    assert "1 group has too few distinct cases" in result.evidence["prototypes"].answer
 
 
 def test_all_cases_identical():
@@ -198,7 +207,7 @@ def test_all_cases_identical():
     assert [row["Stands for"] for row in listed(result)] == ["20", "20"]
     assert not listed(result, "criticism")
     evidence = result.evidence["prototypes"]
-    assert "2 classes have too few distinct cases" in evidence.answer
+    assert "2 groups have too few distinct cases" in evidence.answer
     assert (evidence.status, evidence.findings) == ("ok", [])
 
 

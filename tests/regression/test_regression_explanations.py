@@ -109,16 +109,14 @@ def test_a_model_that_ignores_the_record_contradicts_precedent():
     assert set(finding.cases) >= {f"test:{row}" for row in np.flatnonzero(test.a > 1)}
 
 
-def test_prototypes_are_those_of_the_amounts_thirds():
+def test_prototypes_are_those_of_the_predicted_amounts_thirds():
     train, test = made_up(300, 1), made_up(200)
     ours = audit_with("prototypes", true_function, train, test, model_spec=FUNCTION)
-    edges = np.sort(train.y)[[99, 199]]
-    train, test = (table.assign(y=np.searchsorted(edges, table.y)) for table in (train, test))
-    classifier = fit_pipeline(train[list("abc")], train.y)
-    theirs = audit_with("prototypes", classifier, train, test).evidence["prototypes"]
-    assert ours.evidence["prototypes"].status == "ok"
-    for name in ("mmd_squared", "accuracy"):
-        assert ours.evidence["prototypes"].metrics[name] == theirs.metrics[name]
+    thirds = np.argsort(np.argsort(true_function(train).to_numpy())) // 100
+    shelves = ours.gathered.annex.exhibits["prototypes"][0].shelves
+    shown = [{thirds[int(example.case[6:])] for example in shelf.examples} for shelf in shelves]
+    assert shown == [{0}, {1}, {2}]
+    assert ours.judgement.families == ["prototypes"]
 
 
 def shown_effects(result):
@@ -140,7 +138,7 @@ def test_influence_is_what_scikit_learns_refits_give(model):
     np.testing.assert_allclose(list(shown.values()), real[list(shown)], rtol=0.05)
     misses = np.abs(np.ravel([r.predict(X[i : i + 1]) for i, r in enumerate(refits)]) - TRAIN.y)
     suspicion = result.gathered.arrays["influence"]["suspicion"]
-    np.testing.assert_allclose(suspicion, misses / np.sqrt(np.mean(misses**2)), atol=1e-4)
+    np.testing.assert_allclose(suspicion, misses / np.median(misses) * 0.6745, atol=1e-4)
 
 
 def test_influence_copes_with_collinear_and_lone_categories_and_finds_a_typo():
