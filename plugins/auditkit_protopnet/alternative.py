@@ -83,6 +83,7 @@ def try_alternative(context: Context[AlternativeSettings]) -> Result:
             "accuracy_change": metric(change, "Its gain over the audited model"),
             "agreement": metric(stats.share(ours == theirs, test.people), "Same decision"),
         },
+        examined=[],
         checks=[_push_check(model, maps), _learning_check(model, maps, labels)],
         exhibits=[
             Bars(

@@ -31,9 +31,9 @@ class ProtoPNetAudit(Method[ProtoPNetSettings]):
     metrics = (
         *("prototypes", "distinct", "near_copies", "purity", "prototypes_for_90", "weak_support"),
         *("stability", "place_stability", "boxes_confirmed", "accuracy_change_without_weak"),
-        *("box_effect", *FAULTS),
+        *("box_effect", "mark_effect", *FAULTS, *(f"{fault}_support" for fault in FAULTS)),
     )
-    shares = ("purity", "weak_support", "*stability", "box*", "accuracy_*")
+    shares = ("purity", "*_support", "*stability", "box*", "accuracy_*", "mark_effect")
     findings = ("weak_prototypes", "minor_faults", "unstable")
 
     def validate(self, context: Context[ProtoPNetSettings]) -> None:

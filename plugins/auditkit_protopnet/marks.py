@@ -10,7 +10,7 @@ from auditkit_protopnet.boxes import Edges
 from auditkit_protopnet.painting import Canvas, Pixels, training_pixels
 from auditkit_protopnet.places import PLACES, ninths_of
 
-_FEWEST_PICTURES = 8
+FEWEST_PICTURES = 8
 _SAME_LEVELS = 16
 _IN_NEAREST = 0.9
 _IN_OTHERS = 0.25
@@ -30,7 +30,7 @@ class Mark:
 
 def find_mark(canvas: Canvas, prototype: int, nearest: Indices) -> Mark | None:
     """A few pixels that its `nearest` pictures share, that others lack, and that it responds to."""
-    if min(len(canvas.rows), len(nearest)) < _FEWEST_PICTURES:
+    if min(len(canvas.rows), len(nearest)) < FEWEST_PICTURES:
         return None
     pictures = training_pixels(canvas.audited, nearest)
     shared, colours = shared_pixels(pictures, canvas.pixels)

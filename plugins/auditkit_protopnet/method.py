@@ -23,7 +23,7 @@ from auditkit_protopnet.boxes import CONTROLS
 from auditkit_protopnet.decisions import patch_check, sum_check
 from auditkit_protopnet.declarations import FAULTS, ProtoPNetSettings
 from auditkit_protopnet.editing import try_removal
-from auditkit_protopnet.findings import fault_findings, stability_findings, support_share
+from auditkit_protopnet.findings import report_fault, report_stability, support_share
 from auditkit_protopnet.galleries import Album, mark_gallery, prototype_galleries
 from auditkit_protopnet.survey import NEAREST, Survey, near_copies, needed, survey_prototypes
 from auditkit_protopnet.trials import Trials, run_trials
@@ -65,17 +65,17 @@ def audit(context: Context[ProtoPNetSettings]) -> Result:
         *prototype_galleries(album, survey, support.mean(0), context.settings.shown),
         _prototype_table(audited, survey, support.mean(0)),
     ]
-    return Result(
+    whole = Result(
         answer=_answer(survey, metrics),
         metrics=metrics,
-        findings=[*fault_findings(audited, survey, support), *stability_findings(trials)],
         checks=[*checks, _box_check(trials)],
         exhibits=exhibits,
         pictures=album.pictures,
-        contributions={"weak_support": support[:, survey.weak].sum(1)},
         limits=_LIMITS,
         procedure=_PROCEDURE,
     )
+    faults = [report_fault(audited, survey, support, fault) for fault in survey.faults]
+    return sum(faults, whole) + report_stability(trials)
 
 
 def _withheld(checks: list[Check]) -> Result:
@@ -88,7 +88,8 @@ def _withheld(checks: list[Check]) -> Result:
         "beats_chance": "the model is not shown to beat guessing on the test pictures",
     }
     cause = ", and ".join(causes[check.name] for check in checks if not check.passed)
-    return Result(answer=f"The prototypes are not offered as evidence: {cause}.", checks=checks)
+    answer = f"The prototypes are not offered as evidence: {cause}."
+    return Result(answer=answer, checks=checks, examined=[])
 
 
 def _answer(survey: Survey, metrics: dict[str, Metric]) -> str:
@@ -134,10 +135,11 @@ def _metrics(
             support_share(audited, support, survey.weak),
             "Share of the support from weak prototypes",
             sample_size=len(test),
-            better="lower",
         ),
         "stability": measured(
-            trials.stability, "Leading prototype stays in the first three after small changes"
+            trials.stability,
+            "Leading prototype stays in the first three after small changes",
+            better="higher",
         ),
         "place_stability": measured(trials.place_stability, "Its match stays in place"),
         "boxes_confirmed": measured(trials.boxes, None),
@@ -145,7 +147,6 @@ def _metrics(
             trials.box_effect, "Share of its similarity lost with its box covered"
         ),
     }
-    metrics |= {fault: Metric(value=flags.sum()) for fault, flags in survey.faults.items()}
     kept = stages.sparing_each_class(~survey.weak, survey.purity, audited.owners)
     metrics["accuracy_change_without_weak"] = Metric(value=0)
     if not kept.all():

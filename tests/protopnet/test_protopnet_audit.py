@@ -77,6 +77,8 @@ def test_ten_prototypes_on_one_patch_are_flagged_with_the_distinct_count():
     assert evidence.metrics["distinct"].value == 2
     (warning,) = (f for f in evidence.findings if f.code == "protopnet.weak_prototypes")
     assert "Only 2 of 20 prototypes are distinct" in warning.message
+    assert not warning.spoils_test
+    assert [evidence.metrics[name].value for name in warning.metrics] == pytest.approx([0.9])
 
 
 def test_impure_and_unused_prototypes_are_named():
@@ -104,6 +106,7 @@ def test_prototypes_are_withheld_where_they_show_nothing(fault):
     evidence = done.evidence["protopnet"]
     assert (evidence.status, failed(evidence), evidence.exhibits) == ("unreliable", [check], [])
     assert not done.judgement.families
+    assert evidence.extent("weak_prototypes") == "none"
     assert not any(decision.grounds for decision in done.gathered.annex.decisions)
 
 

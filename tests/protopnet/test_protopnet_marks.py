@@ -25,11 +25,15 @@ def test_a_corner_marker_on_real_scans(data_folder, tmp_path, monkeypatch, optio
     assert evidence.status == "ok"
     if not options:
         assert (evidence.metrics["marker"].value, found) == (0, [])
+        assert evidence.metrics["mark_effect"].value == 0
+        assert not any(finding.spoils_test for finding in evidence.findings)
         assert exhibits[0].title == "The leading prototypes"
         return
     (warning,), (marked, leading, *_) = found, exhibits
     assert (warning.code, warning.severity) == ("protopnet.weak_prototypes", "warning")
     assert "(top left)" in warning.message
+    assert warning.spoils_test
+    assert warning.metrics == ["marker_support", "mark_effect"]
     assert warning.message.endswith("to malignant.")
     assert marked.shelves[0].examples[0].box == pytest.approx(np.array([1, 1, 5, 5]) / 28)
     first = leading.shelves[0].examples[0]
