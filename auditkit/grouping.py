@@ -16,6 +16,7 @@ LEAST_PEOPLE_JUDGED = 30
 RARE = "(rare values)"
 _HOSTING = " (with rare values)"
 _MOST_NUMBERS_AS_CATEGORIES = 12
+_MOST_WORDS_AMONG_NUMBERS = 8
 _BANDS = 4
 _NUMBER = r"([-+]?\d*\.?\d+(?:e[-+]?\d+)?)"
 # Each spelling of a number, with the side of it on which the true value may lie.
@@ -122,7 +123,7 @@ def _is_quantity(values: pd.Series, numbers: Floats, sides: Floats, tested: Indi
     """Whether a column's distinct values are many numbers, with at most a few words among them."""
     is_plain = ~np.isnan(numbers) & (sides == 0)
     words = int((~is_plain & values.notna().to_numpy()).sum())
-    if is_plain.sum() <= _MOST_NUMBERS_AS_CATEGORIES or words > is_plain.sum() / 2:
+    if is_plain.sum() <= _MOST_NUMBERS_AS_CATEGORIES or words > _MOST_WORDS_AMONG_NUMBERS:
         return False
     if words or pd.api.types.is_numeric_dtype(values):
         return True

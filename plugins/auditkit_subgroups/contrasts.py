@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from auditkit import stats
-from auditkit.grouping import LEAST_PEOPLE_SHOWN, Grouping
+from auditkit.grouping import LEAST_PEOPLE_SHOWN
 from auditkit.plugin import Floats, Indices
 from auditkit_subgroups.measures import Measure
 
@@ -30,18 +30,18 @@ class Contrast:
 
 
 def contrast(
-    measure: Measure, grouping: Grouping, is_small: stats.Flags, best: int | None = None
+    measure: Measure, codes: Indices, sizes: Indices, is_small: stats.Flags, best: int | None = None
 ) -> Contrast:
     """Rates get Fisher's test, as mid-p unless the group is small; other means a z-test.
 
-    A rate may be set against the `best` group in place of everyone else.
+    `sizes` are the people counted in each group. A rate may be set against the `best` group in
+    place of everyone else.
     """
-    groups, counted = len(grouping.groups), measure.counted
-    codes, values = grouping.codes[counted], measure.values[counted].astype(float)
+    every, groups, counted = codes, len(sizes), measure.counted
+    codes, values = codes[counted], measure.values[counted].astype(float)
     people = None if measure.people is None else measure.people[counted]
     inside, sums = np.bincount(codes, minlength=groups), np.bincount(codes, values, groups)
     counts = np.array([sums, inside, values.sum() - sums, len(codes) - inside])
-    sizes = measure.people_in(grouping)
     tested = (sizes > 0) & (sizes.sum() - sizes >= LEAST_PEOPLE_SHOWN)
     if not tested.any():
         return Contrast(*np.full((5, groups), np.nan))
@@ -70,7 +70,7 @@ def contrast(
     if measure.spread is not None and is_small.any():
         # A few amounts are far from normal. Whether each is among the highest can be counted.
         is_high = measure.values > np.quantile(values, 0.5 if measure.is_two_sided else 0.75)
-        exact = contrast(replace(measure, values=is_high), grouping, is_small)
+        exact = contrast(replace(measure, values=is_high), every, sizes, is_small)
         p_values[is_small] = exact.p_values[is_small]
     excess = np.abs(own - rest) if measure.is_two_sided else own - rest
     return Contrast(own, rest, p_values, excess + special.ndtri(tail) * errors, errors)

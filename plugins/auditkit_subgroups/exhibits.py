@@ -91,7 +91,8 @@ def _group_tables(study: Study, grouping: Grouping, number: int, is_first: bool)
 
 def _small_group_tables(study: Study, grouping: Grouping, number: int) -> list[Table]:
     """For the annex: the pools that were tested, and each rare value under its name."""
-    [column], listed = grouping.columns, {}
+    [column] = grouping.columns
+    listed: dict[Group, Indices] = {}
     if (is_small := ~judged(grouping, study.min_people)).sum() > 1:
         listed[Group((f"{column}={POOL}",), POOL, POOL)] = np.flatnonzero(is_small[grouping.codes])
     if (unhidden := grouping.unhidden) and is_rare(unhidden).sum() <= _MOST_RARE_VALUES:

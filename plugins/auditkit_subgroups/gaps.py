@@ -120,7 +120,8 @@ def compare(
         best, choices = None, 1
         if measure.name == "refusal_rate" and len(grouping.columns) == 1 and enough.any():
             best, choices = _least_refused(measure, grouping, enough), max(enough.sum() - 1, 1)
-        found = contrast(measure, grouping, is_thin | (grouping.people < min_people), best)
+        is_small = is_thin | (grouping.people < min_people)
+        found = contrast(measure, grouping.codes, people, is_small, best)
         comparisons += [
             Comparison(
                 grouping,

@@ -69,6 +69,8 @@ class Measure:
 
     def people_in(self, grouping: Grouping) -> Indices:
         """How many of each group's people it counts."""
+        if self.counted.all():
+            return grouping.people
         people = None if self.people is None else self.people[self.counted]
         return count_people(grouping.codes[self.counted], people, len(grouping.groups))
 

@@ -16,6 +16,8 @@ from auditkit_subgroups.measures import Measure
 WARNED_OF = (*ERRORS, "refusal_rate")
 # A smaller group may have been too small to name in the baseline's sample.
 _LEAST_PEOPLE_FOLLOWED = 2 * LEAST_PEOPLE_SHOWN
+# Another sample may round a quartile the other way, which swaps some of a band's people.
+_SHARE_THAT_AN_EDGE_MOVES = 0.1
 
 
 def gap_sizes(study: Study) -> Result:
@@ -31,16 +33,12 @@ def gap_sizes(study: Study) -> Result:
         for measure in measures
     }
     for grouping in (each for each in study.columns if len(each.groups) > 1):
-        for group, rows, *counted in zip(
-            grouping.groups,
-            grouping.members(),
-            *(m.people_in(grouping) for m in measures),
-            strict=True,
-        ):
-            for measure, people in zip(measures, counted, strict=True):
-                is_withheld = measure.tells_classes and group in study.withheld
-                level = _level(measure, rows, int(people), is_withheld)
-                metrics[_level_name(measure, grouping, group)] = level
+        for group, rows in zip(grouping.groups, grouping.members(), strict=True):
+            metrics |= {
+                _level_name(measure, grouping, group): level
+                for measure in measures
+                if (level := _level(study, measure, group, rows))
+            }
     return Result(metrics=metrics)
 
 
@@ -53,7 +51,7 @@ def metrics_of(study: Study, gaps: Sequence[Comparison]) -> list[str]:
         for (columns, _), measure in flagged.items()
         for grouping in study.columns
         if grouping.columns == columns and len(grouping.groups) > 1
-        for group, people in zip(grouping.groups, grouping.people, strict=True)
+        for group, people in zip(grouping.groups, measure.people_in(grouping), strict=True)
         if people >= _LEAST_PEOPLE_FOLLOWED and not group.is_pool
     ]
     return list(dict.fromkeys(names))
@@ -89,20 +87,24 @@ def _ten_people(people: int) -> float:
     return 2.0 ** ceil(log2(LEAST_PEOPLE_SHOWN / people))
 
 
-def _level(measure: Measure, rows: Indices, people: int, is_withheld: bool) -> Metric:
+def _level(study: Study, measure: Measure, group: Group, rows: Indices) -> Metric | None:
     """A group's own figure, without its sign. A withheld one is rounded to steps of ten people."""
     if (own := measure.within(rows)) is None:
-        return Metric(value=0.5, low=0, high=1, standard_error=0.5)
-    if is_withheld:
-        step = _ten_people(people)
+        return None
+    if measure.tells_classes and group in study.withheld:
+        rows = rows[measure.counted[rows]]
+        step = _ten_people(len(rows if measure.people is None else set(measure.people[rows])))
         value = round(abs(own.value) / step) * step
         error = hypot(sqrt(step / LEAST_PEOPLE_SHOWN) / 2, step / sqrt(12))
         low, high = max(value - 2 * error, 0), min(value + 2 * error, 1)
         return Metric(value=value, low=low, high=high, standard_error=error)
     low, high = stats.ends(own)
+    moved = 0.0
+    if group.band:
+        moved = _SHARE_THAT_AN_EDGE_MOVES * (own.value - measure.values[measure.counted].mean())
     return Metric(
         value=abs(own.value),
         low=max(low, -high, 0),
         high=max(high, -low),
-        standard_error=(high - low) / 4,
+        standard_error=hypot((high - low) / 4, moved),
     )

@@ -347,3 +347,20 @@ def test_a_warning_that_chance_raises_is_no_regression(changes):
     )
     assert [outcomes(judge(each, NO_GAP)) for each in (before, after)] == [["met"], ["broken"]]
     assert changes(before, after) == {"changed"}
+
+
+def test_a_rule_that_only_copies_of_training_cases_meet_is_undecided():
+    fresh = sites(a=(300, 0.4), b=(300, 0.1))
+    copies = sites(1, a=(3000, 0), b=(3000, 0.03))
+    test = pd.concat([fresh, copies], ignore_index=True)
+    test["risk"] += np.random.default_rng(0).uniform(-0.01, 0.01, len(test))
+    file = {
+        "system": {"name": "Test"},
+        "model": SPEC,
+        "data": {"target": "y", "groups": ["site"]},
+        "rules": [at_most("error_rate_gap", 0.1)],
+    }
+    for only, outcome in [(["subgroups"], "met"), (["subgroups", "data"], "undecided")]:
+        config = file | {"run": {"only": only}}
+        audit = auditkit.evaluate(config, model=risk, train=test[600:], test=test)
+        assert outcomes(audit) == [outcome]
