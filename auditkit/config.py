@@ -169,7 +169,7 @@ class Waiver(Record):
 
 class PolicySpec(Record):
     min_methods: int = Field(default=3, ge=0)
-    tolerance: float = Field(default=0, ge=0)
+    tolerance: float | None = Field(default=None, ge=0)
     reliance_shift: float = Field(default=0.1, gt=0)
 
 

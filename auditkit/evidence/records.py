@@ -23,6 +23,8 @@ class Metric(Estimate):
     """If set, a move the other way since a baseline, beyond noise, fails the audit."""
     standard_error: float | None = None
     """Its noise from sample to sample, for a baseline, where the interval does not give that."""
+    tolerance: float = 0
+    """The least change since a baseline that matters. Another training seed brings smaller ones."""
     measures_skill: bool = False
     """Whether a rule on it says how well the model must perform. A pass needs such a rule."""
 

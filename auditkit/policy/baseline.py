@@ -185,7 +185,7 @@ def _new_finding(finding: Finding, shifts: list[Shift | None]) -> Change:
         return _change(finding, "worse", f"New: {finding.message}")
     if all(shifts):
         return _change(
-            finding, "changed", f"New, but no worse than noise allows: {finding.message}"
+            finding, "changed", f"New, but not clearly worse than before: {finding.message}"
         )
     return _change(
         finding, "undecided", f"New, and not measured in the baseline: {finding.message}"

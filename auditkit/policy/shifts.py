@@ -21,7 +21,7 @@ _ROUNDING = 1e-6
 @dataclass(frozen=True)
 class Shift:
     effect: Literal["worse", "better"] | None
-    """None if noise explains it."""
+    """None if noise explains it, or it is too small to matter."""
     message: str
     is_paired: bool
     is_goal: bool
@@ -29,7 +29,7 @@ class Shift:
 
 
 def measure_shifts(
-    pairs: Pairs, paired_error: Callable[[str, str], float | None], tolerance: float
+    pairs: Pairs, paired_error: Callable[[str, str], float | None], tolerance: float | None
 ) -> dict[str, Shift]:
     """By the metric's full name. `paired_error` takes a method and one of its metrics."""
     levels = _levels(pairs)
@@ -41,7 +41,8 @@ def measure_shifts(
             error = unpaired_error(was, now) if paired is None else paired
             noise, change = NormalDist().inv_cdf(1 - level) * error, now.value - was.value
             effect: Literal["worse", "better"] | None = None
-            if abs(change) > max(noise, tolerance, _ROUNDING):
+            least = now.tolerance if tolerance is None else tolerance
+            if abs(change) > max(noise, least, _ROUNDING):
                 effect = "better" if (change > 0) == (now.better == "higher") else "worse"
             message = (
                 f"{key} went from {wording.number(was.value, 4)} to "

@@ -71,6 +71,7 @@ def assess(subject: Subject, predicted: Floats) -> Result:
                 sample_size=len(recorded),
                 better=None if name == "bias" else "higher" if name == "r_squared" else "lower",
                 standard_error=noise.get(name),
+                tolerance=_tolerance(name, measured[name].value),
                 measures_skill=name != "bias",
             )
             for name, label in LABELS.items()
@@ -86,6 +87,10 @@ def assess(subject: Subject, predicted: Floats) -> Result:
         + _bias(subject, measured["bias"])
         + _extreme_errors(subject, squares)
     )
+
+
+def _tolerance(name: str, value: float) -> float:
+    return min((1 - value) / 10, 0.02) if name == "r_squared" else abs(value) / 20
 
 
 def r_squared(squares: Floats, recorded: Floats, people: Indices | None) -> tuple[Estimate, Floats]:

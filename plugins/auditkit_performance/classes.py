@@ -20,6 +20,7 @@ LABELS = {
     "positive_predictive_value": "Positive predictive value",
     "negative_predictive_value": "Negative predictive value",
 }
+_LARGEST_TOLERANCE = {"auc": 0.01, "macro_auc": 0.01, "accuracy": 0.015}
 
 
 def assess(subject: Subject, probabilities: Floats, calibration_tolerance: float) -> Result:
@@ -110,8 +111,16 @@ def _metric(subject: Subject, name: str, value: Estimate) -> Metric:
         label=f"{LABELS[name]} {remark}".strip(),
         sample_size=len(subject.test),
         better=better,
+        tolerance=_tolerance(name, value.value),
         measures_skill=True,
     )
+
+
+def _tolerance(name: str, value: float) -> float:
+    """Relative to the errors, because a point lost matters more at 99% than at 70%."""
+    if name == "log_loss":
+        return value / 20
+    return min(min(value, 1 - value) / 5, _LARGEST_TOLERANCE.get(name, 1))
 
 
 def _limits(subject: Subject) -> list[str]:

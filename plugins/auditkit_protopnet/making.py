@@ -173,6 +173,7 @@ def _write(model: ProtoPNet, card: Card, backbone: str, data: dict[str, Path], o
         "model": table,
         "data": {split: relative(path) for split, path in data.items()},
         "methods": {"protopnet": {}},
+        "rules": [{"metric": "performance.auc", "min": 0.7, "proposed": True}],
     }
     checkpoint.save(model, card, _vacant(out) / MODEL_FILE)
     with replacing(out / AUDIT_FILE) as partial:

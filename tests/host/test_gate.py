@@ -70,8 +70,20 @@ def test_only_the_same_cases_are_paired_in_any_order_or_format(project, signed, 
     )
     ran = against(write_audit_file(project.parent, data={"test": "test.parquet"}), signed, keys)
     assert (ran.code, how in ran.out) == (0, True)
-    blunt(project, 0.8)
+    blunt(project, 0.6)
     assert against(project, signed, keys).code == (share == 1)
+
+
+def test_a_proven_fall_must_also_matter_unless_the_policy_says_otherwise(project):
+    def fell(tolerance):
+        def metrics(value):
+            return {"metrics": {"x": Metric(value=value, better="higher", tolerance=0.01)}}
+
+        policy = {"min_methods": 0} | tolerance
+        return [changes(project, metrics(0.9), metrics(v), policy=policy)[0] for v in (0.895, 0.88)]
+
+    assert fell({}) == ["pass", "fail"]
+    assert fell({"tolerance": 0}) == ["fail", "fail"]
 
 
 def test_an_altered_untrusted_rejected_or_unapproved_baseline_is_refused(project, signed, keys):
@@ -130,7 +142,7 @@ def test_a_stale_report_is_not_left_behind(project, tmp_path):
     assert ElementTree.parse(tmp_path / "j.xml").find("testsuite").get("errors") == "1"
 
 
-def changes(project, before, after):
+def changes(project, before, after, **sections):
     def options(fields):
         return {
             "plugins": [
@@ -138,7 +150,7 @@ def changes(project, before, after):
             ]
         }
 
-    write_audit_file(project.parent, run={"only": ["performance", "m"]})
+    write_audit_file(project.parent, run={"only": ["performance", "m"]}, **sections)
     baseline = Baseline(auditkit.check(project, project.parent / "old", **options(before)), True)
     judgement = auditkit.evaluate(project, baseline=baseline, **options(after)).judgement
     return judgement.verdict, [(c.kind, c.effect) for c in judgement.comparison.changes]
