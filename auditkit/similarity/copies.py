@@ -26,7 +26,7 @@ from auditkit.subject.subject import Subject
 if TYPE_CHECKING:
     from auditkit.engine.context import Context
 
-_LEVEL, _BEYOND_CHANCE = 0.005, 1e-9
+_LEVEL, _BEYOND_CHANCE = 0.001, 1e-9
 LEAST_OVERLAP = 0.01
 
 
@@ -77,12 +77,12 @@ class Copies:
         if isinstance(matches, RowMatches):
             copied |= equal & matches.oversampled[test]
         # Once overlap is certain, any clear excess of equal rows belongs to it.
-        if _beyond_coincidence(equal & ~copied, common, 0 if copied.mean() >= least else least):
+        if self._beyond_coincidence(equal & ~copied, common, least * (copied.mean() < least)):
             copied, by_chance = equal, common.mean()
         alike = twins | (matches.near[:trained] >= 0)
         if isinstance(matches, SketchMatches):
             copied = copied | (near >= 0)
-        elif _beyond_coincidence((source >= 0) & ~copied, alike, least):
+        elif self._beyond_coincidence((source >= 0) & ~copied, alike, least):
             copied, by_chance = source >= 0, alike.mean()
         return Overlap(np.where(copied, source, -1), by_chance)
 
@@ -109,6 +109,25 @@ class Copies:
     def has_copy(self) -> Flags:
         return repeated(self.sets)
 
+    def _beyond_coincidence(self, in_test: Flags, in_training: Flags, least: float) -> bool:
+        """If both splits are fresh draws, a test case matches no more often than a training case.
+
+        Some classes match more than others, so the training cases are given the test's mix too.
+        """
+        rate, size = in_training.mean(), float(len(in_training))
+        if (train := self.subject.train) is not None and not self.subject.is_regression:
+            count = len(self.subject.classes)
+            old, new = (np.bincount(d.labels, minlength=count) for d in (train, self.subject.test))
+            weights = (new / old.clip(min=1))[train.labels]
+            if weights.any() and (weighted := np.average(in_training, weights=weights)) > rate:
+                rate, size = weighted, weights.sum() ** 2 / np.square(weights).sum()
+        pooled = (in_test.sum() + rate * size) / (len(in_test) + size)
+        # Training cases match in pairs. One more match also corrects for the counts being whole.
+        step = 1 / len(in_test) + 2 / size
+        spread = pooled * (1 - pooled) * step
+        excess = in_test.mean() - rate
+        return bool(excess > least and special.ndtr((step - excess) / np.sqrt(spread)) < _LEVEL)
+
     def _same_records(self) -> Flags:
         """Coarse rows are equal by chance, but not in every pair with one id, or one position."""
         train, test, identity = self.subject.train, self.subject.test, self.matches.identity
@@ -120,15 +139,6 @@ class Copies:
         chance = np.square(np.bincount(identity) / len(identity)).sum() ** paired.sum()
         all_equal = (identity[partner] == identity[self.test])[paired].all()
         return np.asarray(paired & (chance < _BEYOND_CHANCE and all_equal))
-
-
-def _beyond_coincidence(in_test: Flags, in_training: Flags, least: float) -> bool:
-    """If both splits are fresh draws, a test case matches no more often than a training case."""
-    pooled = np.concatenate([in_test, in_training]).mean()
-    # Training cases match in pairs, which doubles their variance.
-    spread = pooled * (1 - pooled) * (1 / len(in_test) + 2 / len(in_training))
-    excess = in_test.mean() - in_training.mean()
-    return bool(excess > least and special.ndtr(-excess / np.sqrt(spread)) < _LEVEL)
 
 
 def search(subject: Subject, map_shards: MapShards, further: Sequence[Dataset] = ()) -> Copies:

@@ -1,4 +1,4 @@
-"""Tell a class whose rows were duplicated from a table so coarse that rows repeat by chance."""
+"""Tell a class that was duplicated before the split from rows that repeat by chance."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,40 +13,49 @@ from auditkit.subject.arrays import Floats, Indices
 _LEAST_EXCESS = 0.02
 _STANDARD_ERRORS = 3
 _LEAST_INPUTS = 30
+_MOST_RATIO = 1.5
 
 
 def oversampled_classes(
-    identity: Indices, classes: Indices, columns: Iterable[tuple[NDArray[Any], NDArray[Any]]]
+    identity: Indices,
+    classes: Indices,
+    trained: int,
+    columns: Iterable[tuple[NDArray[Any], NDArray[Any]]],
 ) -> Flags:
     """For each case. `columns` gives keys for one column's cells, and for the rest of each row.
 
-    Two rows of a class that agree in all other columns agree in the last one about as often as any
-    two do, unless they are copies. Columns that depend on each other also give an excess, but not
-    in every column, and not in one class alone.
+    A test row and a training row of one class that agree in all other columns agree in the last
+    about as often as any two do, unless they are copies. Columns that depend on each other also
+    give an excess, but not in every column, and not in one class alone.
     """
 
     def within_class(keys: NDArray[Any]) -> Indices:
         codes: Indices = pd.factorize(pd.factorize(keys)[0] * (classes.max() + 1) + classes)[0]
         return codes
 
-    def others_with(codes: Indices) -> Indices:
-        others: Indices = np.bincount(codes)[codes[first]] - 1
-        return others
+    def in_training(codes: Indices) -> Indices:
+        counts: Indices = np.bincount(codes[:trained], minlength=codes.max() + 1)[codes[first]]
+        return counts
 
     # Each input counts once in a class, or a few very common rows would decide.
     inputs = within_class(identity)
-    first = np.unique(inputs, return_index=True)[1]
-    twins, peers, own = others_with(inputs), others_with(classes), classes[first]
+    first = trained + np.unique(inputs[trained:], return_index=True)[1]
+    twins, peers, own = in_training(inputs), in_training(classes), classes[first]
     least, control = np.full((2, classes.max() + 1), np.inf)
     for cells, rest in columns:
-        alike = others_with(within_class(rest))
-        by_chance = others_with(within_class(cells)) / peers.clip(min=1)
+        alike = in_training(within_class(rest))
+        by_chance = in_training(within_class(cells)) / peers.clip(min=1)
         used = alike > 0
         excess, error = _excess(twins[used] / alike[used], by_chance[used], own[used], len(least))
         least, control = np.fmin(least, excess - error), np.fmin(control, excess)
-    # A class with too few alike rows to measure has no copies to speak of.
-    chance = np.where(np.isfinite(control), control, 0)[np.bincount(classes) > 0]
-    flags: Flags = np.isfinite(least) & (least > max(chance.min(), 0) + _LEAST_EXCESS)
+    # Oversampling brings a class up to the largest other one, which shows what chance gives. If
+    # that has too few alike rows to measure, it has no copies to speak of.
+    sizes = np.bincount(classes[trained:], minlength=len(least))
+    ranked = np.argsort(-sizes, stable=True)[:2]
+    other = np.where(np.arange(len(sizes)) == ranked[0], ranked[-1], ranked[0])
+    chance = np.where(np.isfinite(control), control, 0).clip(min=0)[other]
+    flags: Flags = np.isfinite(least) & (least > chance + _LEAST_EXCESS)
+    flags &= sizes <= _MOST_RATIO * sizes[other]
     return flags[classes]
 
 

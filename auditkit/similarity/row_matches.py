@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import special
 
 from auditkit import kernels, stats
 from auditkit.similarity.matches import RowMatches, repeated, runs
@@ -21,7 +22,8 @@ _MOST_COLUMNS_LEFT_OUT, _COLUMNS_FOR_OVERSAMPLING = 64, 12
 _JITTER = 0.05
 """In standard deviations of each column."""
 _LEAST_DISTINCT_QUANTITIES = 20
-_CHANCE_COPIES = 0.03
+_CHANCE_COPIES, _LEVEL = 0.12, 0.005
+"""Equal pairs that chance may give for each pair that differs in one column."""
 _MOST_CODES, _RECENT_COLUMNS = 100, 16
 _QUERIES_FOR_THREADS, _QUERIES_AT_ONCE = 5_000, 65_536
 
@@ -144,17 +146,27 @@ def match_rows(frame: pd.DataFrame, trained: int, classes: Indices | None = None
             near[inputs[usable]] = partners[usable]
 
     # Where such neighbours abound, a few rows that lack one will still be equal by chance.
-    lone_copies = (~crowded & (np.bincount(identity) > 1)).sum()
-    telling = crowded.mean() < 0.5 and lone_copies > _CHANCE_COPIES * crowded.sum()
+    lone_copies = ~crowded & (np.bincount(identity) > 1)
+    telling = crowded.mean() < 0.5 and _beyond_chance(lone_copies.sum(), crowded.sum() / 2)
     distinctive = ~crowded[identity] & telling
+    if trained:
+        # Training rows may be duplicated on purpose, which says nothing about the test rows.
+        tested = np.bincount(identity[trained:], minlength=len(first)) > 0
+        distinctive[trained:] &= _beyond_chance(lone_copies[tested].sum(), crowded[tested].sum())
     oversampled = np.zeros(len(frame), bool)
     if classes is not None and trained and (repeated(identity) & ~distinctive).any():
         cells = (column.keys(every) for column in columns[:_COLUMNS_FOR_OVERSAMPLING])
-        oversampled = oversampled_classes(identity, classes, ((c, whole - c) for c in cells))
+        oversampled = oversampled_classes(
+            identity, classes, trained, ((c, whole - c) for c in cells)
+        )
     near_rows = np.where(near < 0, -1, first[near])[identity]
     return RowMatches(
         identity, distinctive, near_rows, oversampled, distinct, measured.view(np.int64)
     )
+
+
+def _beyond_chance(equal: float, differing: float) -> bool:
+    return bool(equal and special.pdtrc(equal - 1, _CHANCE_COPIES * differing) < _LEVEL)
 
 
 def _sum(columns: Sequence[_Column], rows: Indices | slice, start: Keys) -> Keys:

@@ -33,7 +33,11 @@ def conflicts(context: Context[Any], copies: Copies) -> Result:
     )
     label = "Share of cases whose copy has another label"
     share = share_metric(conflicting[searched], sets[searched], label)
-    result = Result(examined=[examination], metrics={"label_conflicts": share})
+    # Unlike that share, this one does not jump where a table stops counting as coarse.
+    any_input = share_metric(mixed[searched], sets[searched], None)
+    result = Result(
+        examined=[examination], metrics={"label_conflicts": share, "mixed_labels": any_input}
+    )
     if not len(rows := np.flatnonzero(conflicting)):
         return result
     numbers = pd.factorize(sets[rows])[0] + 1
@@ -48,7 +52,7 @@ def conflicts(context: Context[Any], copies: Copies) -> Result:
         "label.",
         action="Check these labels against their source, and correct the wrong ones.",
         cases=cases[:_CASES_NAMED],
-        metrics=["label_conflicts"],
+        metrics=["mixed_labels"],
     )
     table = Table(
         title="Cases with the same input and different labels",

@@ -37,6 +37,7 @@ _COPIES = {
     "text": "texts with nearly the same words, but not paraphrases",
 }
 _CLASS = "(class)"
+_FOR_BASELINES = ("matched", "mixed_labels", "interpolated", "input_auc.*")
 _WITHOUT_TRAINING_DATA = [
     Examination(
         sought="Overlap with the training data, and drift from it",
@@ -71,8 +72,7 @@ class Data(Method[DataSettings]):
         "label_conflicts",
         "strongest_input_auc",
         "largest_drift",
-        "interpolated",
-        "input_auc.*",
+        *_FOR_BASELINES,
         "drift.*",
     )
     shares = (
@@ -81,8 +81,7 @@ class Data(Method[DataSettings]):
         "person_overlap",
         "label_conflicts",
         "*_auc",
-        "interpolated",
-        "input_auc.*",
+        *_FOR_BASELINES,
     )
     findings = (
         *(code.removeprefix("data.") for code in _FAULTS),

@@ -59,13 +59,16 @@ def copies(context: Context[Any], found: Copies) -> Result:
         examined.append(_SAME_DATA)
     label = "Share of test cases copied in training"
     part = Result(examined=examined, metrics={"overlap": share_metric(copied, test.people, label)})
+    # Unlike the overlap, it does not jump where matches become too many for coincidence.
+    matched = equal | (found.matches.near[found.test] >= 0)
+    part.metrics["matched"] = share_metric(matched, test.people, None)
     if not len(rows):
         return part
     part.findings.append(
         _overlap_finding(
             context,
             copied,
-            "overlap",
+            "matched",
             fault,
             "Remove the copies from one split, train again if needed, and repeat the audit.",
         )

@@ -54,10 +54,10 @@ class Project:
     def revise(self, case, outcome, note="Repaid in full"):
         return revise(self.context(), case, outcome, note, "Credit Review Desk")
 
-    def audit(self, *cases):
+    def audit(self, *cases, **options):
         self.config["run"] |= {"cases": list(cases)} if cases else {}
         self.save()
-        audit = auditkit.evaluate(self.path)
+        audit = auditkit.evaluate(self.path, **options)
         assert not audit.gathered.annex.errors, audit.gathered.annex.errors
         return audit
 

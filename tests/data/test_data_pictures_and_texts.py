@@ -94,3 +94,39 @@ def test_the_published_ultrasound_split_overlaps(data_folder):
     arrays = np.load(data_folder / "breastmnist.npz")
     train, test = ((arrays[f"{s}_images"], arrays[f"{s}_labels"][:, 0]) for s in ("train", "test"))
     assert "156 test cases, 58 " in audit_pictures(train, test, classes=2)["data.overlap"].message
+
+
+def noisy(pictures, rng):
+    return (pictures + rng.integers(-2, 3, pictures.shape)).clip(0, 255).astype("uint8")
+
+
+def test_near_copies_with_another_label_conflict_within_and_across_splits(fundus):
+    (pictures, labels), rng = (part[1080:] for part in fundus), np.random.default_rng(0)
+    copies, other = noisy(pictures[[0, 1, 200]], rng), (labels[[0, 1, 200]] + 1) % 5
+    train = np.concatenate([pictures[:200], copies[:1]]), np.append(labels[:200], other[:1])
+    test = np.concatenate([pictures[200:300], copies[1:]]), np.append(labels[200:300], other[1:])
+    assert set(audit_pictures(train, test)["data.label_conflict"].cases) == {
+        *("train:0", "train:200"),
+        *("train:1", "test:100"),
+        *("test:0", "test:101"),
+    }
+
+
+def test_pictures_augmented_many_times_before_the_split_overlap(fundus):
+    (pictures, labels), rng = (part[1080:] for part in fundus), np.random.default_rng(0)
+    rows = np.append(np.arange(10).repeat(15), np.arange(20, 220))
+    train = noisy(pictures[rows], rng), labels[rows]
+    finding = audit_pictures(train, (pictures[:20], labels[:20]))["data.overlap"]
+    assert finding.cases == [f"test:{row}" for row in range(10)]
+
+
+def test_a_text_sent_again_with_another_label_conflicts(data_folder, tmp_path):
+    lines = (data_folder / "sms_spam.tsv").read_text(encoding="utf-8").splitlines()[1:400]
+    table = pd.DataFrame([line.split("\t", 1) for line in lines], columns=["y", "text"])
+    rows = np.flatnonzero((table["text"].str.count(" ") > 20) & (table["y"] == "ham"))[:2]
+    again = pd.DataFrame({"y": "spam", "text": "Fwd " + table["text"].iloc[rows]})
+    (tmp_path / "ones.py").write_text("import torch\nencode = lambda t: torch.ones(len(t), 1)\n")
+    sections = {"data": {"text": "text"}, "model_spec": {"encode": f"{tmp_path}/ones.py:encode"}}
+    audit = audit_with("data", torch.nn.Linear(1, 2), None, pd.concat([table, again]), **sections)
+    [finding] = audit.evidence["data"].findings
+    assert {f"test:{row}" for row in [*rows, 399, 400]} <= set(finding.cases)

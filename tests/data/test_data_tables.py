@@ -1,16 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from data_audits import audit_of, found, named, split
 from scipy import special
 from scipy import stats as reference
 from sklearn.datasets import load_breast_cancer
-from sklearn.dummy import DummyClassifier
-from sklearn.model_selection import train_test_split
 
 from auditkit.errors import InputError
 from auditkit.similarity.row_matches import match_rows
 from auditkit_data.shifts import Splits
-from subjects import audit_with
 
 SEEDS = range(20)
 
@@ -26,25 +24,6 @@ def coarse_census(data_folder):
     """Without its sampling weight, many different people have equal rows."""
     table = pd.read_csv(data_folder / "adult/train.csv", skipinitialspace=True, nrows=10_000)
     return table.drop(columns="fnlwgt").rename(columns={"income": "y"})
-
-
-def split(table, seed=0):
-    return train_test_split(table, test_size=0.3, random_state=seed)
-
-
-def audit_of(train, test, settings=None, **data):
-    labels = test["y"] if train is None else pd.concat([train["y"], test["y"]])
-    model = DummyClassifier().fit(np.zeros((len(labels), 1)), labels)
-    del model.n_features_in_
-    return audit_with("data", model, train, test, settings=settings, data=data)
-
-
-def found(audit, code):
-    return [finding for finding in audit.evidence["data"].findings if finding.code == code]
-
-
-def named(audit, code):
-    return {name for finding in found(audit, code) for name in finding.about}
 
 
 def test_clean_twins_are_quiet(credit):
