@@ -32,7 +32,7 @@ def coverage(study: Study, grouping: Grouping, measure: Measure) -> Coverage:
 
     For a rate by class, the note holds only what it adds to that of the error rate.
     """
-    column, least = f"“{study.subject.words.column(grouping.columns[0])}”", study.min_people
+    column, least = study.name(grouping), study.min_people
     people, is_large = measure.people_in(grouping), judged(grouping, least)
     is_judged = is_large & (people >= LEAST_PEOPLE_SHOWN)
     is_left_out = ~is_judged & (people > 0)
@@ -81,7 +81,7 @@ def examinations(study: Study, crosses: bool) -> Result:
                 parts[f"Gaps in the {measure.label.lower()}"] = (found, [measure.name])
         examined += [
             Examination(
-                sought=sought,
+                sought=f"{sought} by {study.name(grouping)}",
                 covers=_resting_on(rates, grouping.columns),
                 about=list(grouping.columns),
                 cases=len(grouping.codes) if found is overall else None,

@@ -121,8 +121,7 @@ def _key(gap: Comparison) -> str:
 def _who(study: Study, gap: Comparison) -> str:
     if not gap.is_nameless:
         return f"the group “{gap.group.shown}”"
-    columns = " and ".join(f"“{study.subject.words.column(c)}”" for c in gap.grouping.columns)
-    return f"a group of fewer than {LEAST_PEOPLE_SHOWN} people by {columns}"
+    return f"a group of fewer than {LEAST_PEOPLE_SHOWN} people by {study.name(gap.grouping)}"
 
 
 def _fault(study: Study, gap: Comparison) -> str:

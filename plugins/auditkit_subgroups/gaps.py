@@ -100,6 +100,10 @@ class Study:
     def errors(self) -> Measure:
         return next(measure for measure in self.measures.values() if measure.is_main)
 
+    def name(self, grouping: Grouping) -> str:
+        """Its columns as readers know them, in quotes."""
+        return " and ".join(f"“{self.subject.words.column(c)}”" for c in grouping.columns)
+
     def is_secret(self, comparison: Comparison) -> bool:
         """Whether its figures could give away the results of a few people."""
         is_blank = comparison.group in self.withheld or comparison.group.value == POOL

@@ -156,7 +156,7 @@ def _procedure(study: Study) -> dict[str, str]:
         "that small joins the largest group.",
     }
     if banded := [
-        f"“{study.subject.words.column(grouping.columns[0])}”"
+        study.name(grouping)
         for grouping in study.columns
         if any(group.band for group in grouping.groups)
     ]:

@@ -67,7 +67,7 @@ def stand_ins(context: Context[Any], study: Study) -> Result:
     strong = [proxy for proxy in proxies if proxy.reaches(context.settings.proxy_auc)]
     examined = [
         Examination(
-            sought="A single input that stands in for a group",
+            sought=f"A single input that stands in for {study.name(grouping)}",
             covers=["proxy", "proxy_auc", f"proxy_auc.{grouping.columns[0]}"],
             about=list(grouping.columns),
             cases=len(sample.rows),
