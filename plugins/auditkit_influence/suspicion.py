@@ -72,7 +72,9 @@ def _may_memorise(context: InfluenceContext, left_out_logits: Floats) -> bool:
     decided = context.subject.task.decide(special.softmax(left_out_logits, axis=1))
     on_train = stats.ends(stats.share(decided == train.labels, train.people))
     on_test = stats.ends(stats.share(context.decisions(test) == test.labels, test.people))
-    return on_train[0] > on_test[1] or is_quick_through_layers(context)
+    if on_train[0] > on_test[1]:
+        return True
+    return context.settings.layers != "head" and is_quick_through_layers(context)
 
 
 def _early_view(context: InfluenceContext) -> View | None:

@@ -64,6 +64,15 @@ def test_a_network_is_not_said_to_be_shaped_by_data_that_it_never_saw(settings, 
     assert "the training case train:" in summary
 
 
+def test_the_head_cannot_clear_labels_that_were_learnt_by_heart():
+    cases, _ = blobs(400, 20, spread=0.2)
+    subject = trained(mlp(20, 64), cases[:150], 150), cases[:150], cases[150:]
+    evidence, _ = said(*subject, settings={"layers": "head"})
+    assert evidence.extent("suspect_labels") == "partial"
+    assert "No training label looks wrong" not in evidence.answer
+    assert said(*subject)[0].extent("suspect_labels") == "full"
+
+
 def test_a_harder_test_set_does_not_prove_that_the_model_saw_the_training_data():
     cases, _ = blobs(600, spread=1.5)
     test = cases[400:].assign(y=np.random.default_rng(0).integers(2, size=200))
