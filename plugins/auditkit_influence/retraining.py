@@ -22,7 +22,7 @@ from auditkit.plugin import (
     Result,
     Series,
     batches,
-    file_digest,
+    code_digests,
     first_line,
 )
 from auditkit.wording import count, estimate
@@ -127,7 +127,7 @@ def report_retraining(context: InfluenceContext, estimator: Estimator) -> Result
         metrics={"lds": score},
         checks=[check],
         exhibits=[curve],
-        inputs={code.name: file_digest(code)},
+        inputs=code_digests(code),
     )
 
 
