@@ -63,7 +63,7 @@ def _excess(seen: Floats, expected: Floats, classes: Indices, count: int) -> tup
     """For each class, Cohen's kappa and the reach of noise. NaN where too little is known."""
 
     def total(values: Floats) -> Floats:
-        return np.bincount(classes, values, count)
+        return np.bincount(classes, values, count).astype(float)
 
     room = total(1 - expected)
     room = np.where(room >= _LEAST_INPUTS, room, np.nan)

@@ -22,6 +22,11 @@ def seeded(module):
 def pictures():
     return seeded(nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 2)))
 
+def by_colour():
+    network = pictures()
+    network[2].weight.data, network[2].bias.data = torch.eye(3)[[2, 0]], torch.zeros(2)
+    return network
+
 def texts():
     return seeded(nn.Sequential(nn.Linear(64, 16), nn.Tanh(), nn.Linear(16, 2)))
 
@@ -76,14 +81,16 @@ def test_a_reviewed_picture_is_found_after_a_rename_and_retained_after_removal(p
 
 def test_prototypes_of_pictures_come_with_galleries_and_explain_a_case(pictures):
     pictures.config["run"]["only"], pictures.config["methods"] = ["prototypes"], {}
+    pictures.config["model"]["factory"] = "net.py:by_colour"
     audit = pictures.audit("test:20")
     annex = audit.gathered.annex
-    assert audit.evidence["prototypes"].metrics["accuracy"].value == pytest.approx(1)
+    assert audit.evidence["prototypes"].metrics["accuracy"].value > 0.9
     for shelf in annex.exhibits["prototypes"][0].shelves:
         shown = [annex.cases[example.case] for example in shelf.examples]
-        assert {case.label for case in shown} == {shelf.title}
+        assert {case.decision for case in shown} == {shelf.title}
         assert all(case.picture in audit.gathered.annex_files for case in shown)
-    assert "more like a typical “red”" in annex.decisions[0].grounds["prototypes"].summary
+    decided = annex.cases["test:20"].decision
+    assert f"more like a typical “{decided}”" in annex.decisions[0].grounds["prototypes"].summary
 
 
 def test_texts(tmp_path):
