@@ -180,7 +180,7 @@ class Study:
         if self._cost(self.context.test, 0) <= _LEAST_COST:
             return None
         stem = self.context.once(("stem", parts.grid, parts.input_shape), parts.stem)
-        return stem and Route(network, parts, stem)
+        return Route(network, parts, stem) if stem else None
 
     def _parts(self, data: Dataset, row: int) -> Regions | Words:
         content = data.inputs.take(np.array([row]))[0]

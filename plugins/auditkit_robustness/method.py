@@ -88,8 +88,9 @@ class Robustness(Method[RobustnessSettings]):
             ],
             procedure={"Sample": f"{cases} of {len(test):,}, each changed once in each way."},
         )
-        parts = [_report(context, trials, outcome) for outcome in outcomes]
         judged = [outcome for outcome in outcomes if outcome.change.judged]
+        any_tested = any(_is_tested(context, outcome) for outcome in judged)
+        parts = [_report(context, trials, outcome, any_tested) for outcome in outcomes]
         return sum(
             [*parts, Result(answer=terms.definition.strip())],
             whole + _worst(context, trials, judged),
@@ -117,14 +118,7 @@ def _worst(context: Context[RobustnessSettings], trials: Trials, judged: list[Ou
     )
     if not any(_is_tested(context, outcome) for outcome in judged):
         note = " ".join(_UNMOVED[outcome.change.name] for outcome in judged)
-        examination = Examination(
-            sought=f"{terms.answer.capitalize()}s that a small change {terms.move}s",
-            covers=["fragile", rate],
-            cases=count,
-            extent="partial",
-            note=note,
-        )
-        return Result(answer=note, metrics={rate: metric}, examined=[examination])
+        return Result(answer=note, metrics={rate: metric})
     effect = f"none {terms.moved} a {terms.answer}, though up to"
     if metric.value:
         effect = (
@@ -135,11 +129,12 @@ def _worst(context: Context[RobustnessSettings], trials: Trials, judged: list[Ou
         answer=f"Of the judged changes made to {wording.count(count, 'test case')}, {effect} "
         f"{wording.percent(high)} could {terms.move} on new cases.",
         metrics={rate: metric},
-        examined=[],
     )
 
 
-def _report(context: Context[RobustnessSettings], trials: Trials, outcome: Outcome) -> Result:
+def _report(
+    context: Context[RobustnessSettings], trials: Trials, outcome: Outcome, any_tested: bool
+) -> Result:
     terms, change, flips = terms_for(context.subject), outcome.change, outcome.flips.metric
     rate, label = f"{terms.move}_rate.{change.name}", change.label.lower()
     metrics = {rate: flips}
@@ -157,20 +152,16 @@ def _report(context: Context[RobustnessSettings], trials: Trials, outcome: Outco
     )
     gap: dict[str, object] = {}
     if not _is_tested(context, outcome):
-        # No note: that the data has no gaps does not belong on page one.
-        gap = {"covers": list(metrics), "extent": "partial" if change.reach else "none"}
+        # A change that the data gives no room for does not weaken the test of the others.
+        covers = [*metrics, *([] if any_tested else ["fragile", f"{terms.move}_rate"])]
+        gap = {"covers": covers, "extent": "partial", "note": _UNMOVED[change.name]}
     elif not findings and (flips.high or 0) > 2 * context.settings.tolerance:
         note = (
             f"Too few cases were changed to rule out that {wording.percent(flips.high or 0)} of "
             f"the {terms.answer}s {terms.move} ({label})."
         )
         gap = {"extent": "partial", "note": note}
-    return Result(
-        metrics=metrics,
-        findings=findings,
-        examined=[examination.model_copy(update=gap)],
-        limits=[] if _is_tested(context, outcome) else [_UNMOVED[change.name]],
-    )
+    return Result(metrics=metrics, findings=findings, examined=[examination.model_copy(update=gap)])
 
 
 def _fragile(context: Context[RobustnessSettings], outcome: Outcome, rate: str) -> list[Finding]:

@@ -159,8 +159,7 @@ def test_noise_that_cannot_move_a_count_is_not_reported_as_withstood():
     record = table_record(
         HistGradientBoostingClassifier(max_iter=5).fit(test[["children"]], test["y"]), test
     )
-    assert {record.extent(name) for name in ("flip_rate.noise", "flip_rate", "fragile")} <= {
-        "partial",
-        "none",
+    assert {record.extent(name) for name in ("flip_rate.noise", "flip_rate", "fragile")} == {
+        "partial"
     }
     assert "too coarse" in record.answer
