@@ -7,7 +7,7 @@ import pandas as pd
 
 from auditkit import stats
 from auditkit.attribution.method import AttributionContext
-from auditkit.attribution.outliers import ordinary_rows
+from auditkit.attribution.outliers import ordinary_rows, weighted_rows
 from auditkit.attribution.scores import (
     Contrast,
     Scorer,
@@ -50,7 +50,7 @@ class RowSolver:
         context, test = self.context, self.context.test
         samples, outputs = self._enough(self.samples // 2), context.outputs(test)
         most = context.settings.cases or max(_RUNS_IN_A_SUMMARY // samples, _LEAST_CASES)
-        rows = ordinary_rows(context, test, most, context.rng("summary"))
+        rows, weights = weighted_rows(context, test, most, context.rng("summary"))
         contrasts = closest_contrasts(context.subject.goal, outputs.predictions[rows])
         pool = self._pool(test, rows)
 
@@ -60,7 +60,7 @@ class RowSolver:
 
         fits = context.map(fit, range(len(rows)), "Local fits")
         people = None if test.people is None else test.people[rows]
-        sizes = np.abs([fit.values for fit in fits])
+        sizes = np.abs([fit.values for fit in fits]) * weights[:, None]
         means = [stats.mean(column, people) for column in sizes.T]
         checks = self.fitter.checks(fits)
         procedure = self.procedure | {
