@@ -126,7 +126,7 @@ def _measured(context: TcavContext, name: str, trial: Trial, size: Size) -> str:
         math.exp(min(number, 700)) if size.kind == "odds" else 100 * number
         for number in (change.value, *stats.ends(change))
     )
-    amount = wording.estimate(Estimate(value=value, low=low, high=high), 2)
+    amount = wording.estimate(Estimate(value=value, low=low, high=high))
     if size.kind == "either way":
         return f"{how} moves a case's probability up or down by {amount} percentage points"
     target = f"“{context.subject.class_name(size.position)}”"

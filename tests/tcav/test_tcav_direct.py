@@ -80,7 +80,7 @@ def test_rises_and_falls_from_one_column_do_not_cancel():
     evidence = forbid(model, inputs.assign(y=labels), WOMAN, model_spec=spec).evidence["tcav"]
     assert abs(evidence.metrics["leading_effect.c"].value) < 0.03
     assert evidence.reliance["c"].value == pytest.approx(0.2)
-    assert "up or down by 20 " in evidence.findings[0].message
+    assert "up or down by 20.0 " in evidence.findings[0].message
 
 
 @pytest.mark.parametrize("named", [{"column": "a", "equals": 1}, {"column": "area", "equals": "a"}])
