@@ -8,6 +8,7 @@ import io
 import pickle
 import threading
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,7 @@ from auditkit.subject.data import Rows
 
 _CONNECT_SECONDS = 10
 _WAIT_FOR_WORKER_SECONDS = 60
+_LOOK_FOR_WORKERS_SECONDS = 2
 
 
 @contextmanager
@@ -35,10 +37,8 @@ def on_cluster(bench: Workbench, address: str) -> Iterator[None]:
             f"cannot reach a Dask scheduler at {address}: {first_line(error)}"
         ) from error
     with client:
-        try:
-            client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_SECONDS)
-        except TimeoutError as error:
-            raise InputError(f"the Dask scheduler at {address} has no workers") from error
+        if not _has_workers(client):
+            raise InputError(f"the Dask scheduler at {address} has no workers")
         bench.executor.elsewhere = _Dispatcher(bench, client).map
         try:
             yield
@@ -46,10 +46,19 @@ def on_cluster(bench: Workbench, address: str) -> Iterator[None]:
             bench.executor.elsewhere = None
 
 
+def _has_workers(client: Any) -> bool:
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_SECONDS)
+    except TimeoutError:
+        return False
+    return True
+
+
 def _landmarks(bench: Workbench) -> dict[str, object]:
     """What every worker has its own copy of, by name."""
     subject = bench.subject
     found: dict[str, object] = {"subject": subject, "model": subject.model, "passes": bench.passes}
+    found |= {"executor": bench.executor, "loaders": bench.loaders}  # in a derived context
     if (network := subject.model.network) is not None:
         found |= {"network": network}
         found |= {f"module {name}": module for name, module in network.module.named_modules()}
@@ -70,6 +79,7 @@ def _fingerprint(bench: Workbench) -> list[object]:
     subject, steps = bench.subject, bench.setup.plan.steps
     return [
         subject.identity.files,
+        subject.identity.facts.get("Loaded with"),
         [data.identity.digest for data in subject.splits.values()],
         [(step.method.name, step.version) for step in steps],
     ]
@@ -110,11 +120,24 @@ class _Dispatcher:
             function=self._send(pack(function)),
         )
         for future in futures:
-            yield pickle.loads(future.result())
+            yield pickle.loads(self._result(future))
 
     def _send(self, content: bytes) -> Any:
-        """Every worker gets a copy, so that losing one of them loses nothing."""
-        return self._client.scatter([content], broadcast=True, hash=False)[0]
+        """As a task, which the scheduler can run again. Scattered data dies with its last copy."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(bytes, content, pure=False)
+
+    def _result(self, future: Any) -> Any:
+        """Dask would wait for ever for a worker to come back."""
+        while True:
+            try:
+                return future.result(timeout=_LOOK_FOR_WORKERS_SECONDS)
+            except TimeoutError:
+                if future.done():  # it has just arrived, or the error is the shard's own
+                    return future.result()
+            if not _has_workers(self._client):
+                raise ConnectionError("the Dask cluster has lost all its workers")
 
 
 class _Worker:
@@ -135,7 +158,7 @@ def _run_shard(
             bench = how.rebuild()
             if _fingerprint(bench) != expected:
                 raise InputError(
-                    "a worker has other model files, data or plugin versions than ours"
+                    "a worker has other model files, data, library or plugin versions than ours"
                 )
             contexts = {
                 f"context {s.method.name}": bench.context(s) for s in bench.setup.plan.steps

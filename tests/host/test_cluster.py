@@ -5,7 +5,8 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager
 
 import cloudpickle
 import pytest
@@ -13,6 +14,9 @@ from distributed import Client
 
 import auditkit
 import projects
+from auditkit.engine.cluster import on_cluster
+from auditkit.engine.workbench import set_up
+from auditkit.evaluation import load_with
 from auditkit.plugin import Metric, Result
 from auditkit.reproduction import evidence_differences
 from auditkit.testing import specimens
@@ -25,21 +29,27 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    port, folder = free_port(), tmp_path_factory.mktemp("dask")
+@contextmanager
+def local_cluster(folder, workers):
+    port = free_port()
     address = f"tcp://127.0.0.1:{port}"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     worker = ["worker", address, "--nthreads", "1", "--no-nanny", *local]
     with ExitStack() as stack:
-        for arguments in (["scheduler", "--port", str(port), *local], worker, worker):
+        for arguments in (["scheduler", "--port", str(port), *local], *[worker] * workers):
             process = subprocess.Popen(
                 [sys.executable, "-m", "dask", *arguments], cwd=folder, stderr=subprocess.DEVNULL
             )
             stack.callback(process.wait)
             stack.callback(process.kill)
         client = stack.enter_context(Client(address, timeout=120, set_as_default=False))
-        client.wait_for_workers(2, timeout=120)
+        client.wait_for_workers(workers, timeout=120)
+        yield client
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with local_cluster(tmp_path_factory.mktemp("dask"), 2) as client:
         yield client
 
 
@@ -86,6 +96,34 @@ def test_a_worker_killed_midway_changes_nothing(project, cluster, tmp_path):
     assert killed.exists()
     assert len(cluster.nthreads()) == 1
     assert_same(auditkit.evaluate(project, plugins=plugins), there)
+
+
+def test_the_worker_with_the_only_copy_is_lost_and_then_the_last_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("auditkit.engine.cluster._WAIT_FOR_WORKER_SECONDS", 0.5)
+    specimen, rows = specimens()["logistic"], range(6)
+    setup = set_up({"system": {"name": "T"}, **specimen.sections, "run": {"batch_size": 50}})
+    bench = load_with(setup, {"model": specimen.model, "test": specimen.test})
+    model, inputs = bench.subject.model, bench.subject.test.inputs
+
+    def probability(row):
+        return model.probabilities(inputs.take([row]))[0, 0]
+
+    with local_cluster(tmp_path, 2) as client, on_cluster(bench, client.scheduler.address):
+        pids = client.run(os.getpid)
+        while not (sent := client.who_has()):
+            time.sleep(0.01)
+        (description,) = sent
+        bench.passes.outputs(bench.subject.test)
+        # What describes the audit is sent first, and the memory manager soon leaves one copy.
+        deadline = time.monotonic() + 20
+        while len(holders := client.who_has()[description]) > 1:
+            assert time.monotonic() < deadline, client.who_has()
+            client.amm.run_once()
+        os.kill(pids.pop(holders[0]), signal.SIGKILL)
+        assert bench.executor.map(probability, rows, "") == list(map(probability, rows))
+        os.kill(*pids.values(), signal.SIGKILL)
+        with pytest.raises(ConnectionError, match="lost all its workers"):
+            bench.executor.map(probability, rows, "")
 
 
 def test_an_absent_scheduler_is_named(project, tmp_path, monkeypatch):
