@@ -17,11 +17,11 @@ from auditkit.plugin import (
     Table,
     Texts,
 )
+from auditkit.similarity.sensitivity import swap_each_column
 from auditkit_cases.casebase import build_case_base, retrieve, reuse
 from auditkit_cases.content import spelling
 from auditkit_cases.library import Entry
 from auditkit_cases.rulings import LIBRARY
-from auditkit_cases.sensitivity import swap_each_column
 from auditkit_cases.settings import CaseSettings
 
 NO_PRECEDENT = "This case has no precedent but itself and its own person."

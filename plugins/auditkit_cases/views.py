@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from auditkit import kernels, wording
 from auditkit.plugin import Context, Dataset, Floats, Indices, Model, NotApplicable, batches
 from auditkit.similarity import Categories, ColumnSpace, Space, choose_space, place
-from auditkit_cases.sensitivity import column_weights
+from auditkit.similarity.sensitivity import column_weights
 from auditkit_cases.settings import CaseSettings
 
 Features = NDArray[Any]

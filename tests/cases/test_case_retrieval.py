@@ -12,10 +12,10 @@ from sklearn.tree import DecisionTreeClassifier
 from auditkit.engine.progress import Progress
 from auditkit.engine.workbench import load, set_up
 from auditkit.similarity import ColumnSpace
+from auditkit.similarity.sensitivity import column_weights
 from auditkit_cases import casebase
 from auditkit_cases.casebase import build_case_base, retrieve
 from auditkit_cases.exhibits import accuracy_by_backing
-from auditkit_cases.sensitivity import column_weights
 from subjects import audit_with, fit_pipeline, german_credit
 
 
