@@ -24,8 +24,6 @@ from auditkit.subject.subject import Subject
 if TYPE_CHECKING:
     from auditkit.engine.loading import Loaders
 
-__all__ = ["NO_TRAINING_DATA", "Context", "choose_cases"]
-
 NO_TRAINING_DATA = "It needs the training data, and none was given."
 
 

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from auditkit import kernels
 from auditkit.digests import combined_digest, file_digest
+from auditkit.engine.chosen_cases import choose_cases
 from auditkit.engine.plan import Step
 from auditkit.engine.registry import DISTRIBUTION
 from auditkit.engine.workbench import Workbench
@@ -52,6 +53,15 @@ class Fingerprints:
     def shared_pass(self, data: Dataset) -> str:
         return combined_digest("pass", self._model, data.inputs.digest)
 
+    def chosen_cases(self) -> str:
+        config, splits = self._bench.setup.config, self._bench.subject.splits.values()
+        return combined_digest(
+            "chosen cases",
+            self._model,
+            [[data.split, data.identity.digest, data.inputs.digest] for data in splits],
+            config.data.model_dump(exclude={"train", "test", "personal"}),
+        )
+
     def method(self, step: Step) -> str | None:
         setup, subject = self._bench.setup, self._bench.subject
         provider = setup.registry.providers[step.method.name]
@@ -69,6 +79,7 @@ class Fingerprints:
             setup.config.data.model_dump(exclude={"train", "test", "personal"}),
             setup.config.vocabulary.model_dump(),
             [setup.config.run.seed, setup.config.run.cases],
+            list(choose_cases(subject, self._bench.passes, setup.config.run.cases)),
             settings,
             [_path_digest(setup.folder / text) for text in _strings(settings)],
             [step.version, _code_digest(type(step.method).__module__), _libraries(provider.name)],

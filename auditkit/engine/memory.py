@@ -1,7 +1,10 @@
 """What the engine recalls from the cache, and keeps in it."""
 
+import json
+
 from auditkit.engine import passes
 from auditkit.engine.cache import Cache
+from auditkit.engine.chosen_cases import CHOSEN, choose_cases
 from auditkit.engine.fingerprints import Fingerprints
 from auditkit.engine.outcome import Outcome, restamped
 from auditkit.engine.plan import Step
@@ -35,6 +38,19 @@ class Memory:
             and self._fingerprints.method(step) == key
         ):
             self._cache.put(key, outcome.model_dump_json().encode())
+
+    def share_chosen_cases(self) -> None:
+        """Choosing takes a search for copies, which no cached audit or timed method pays for."""
+        bench = self._bench
+        if bench.setup.config.run.cases is not None:
+            return
+        key = self._fingerprints and self._fingerprints.chosen_cases()
+        if key and (content := self._cache.get(key)) is not None:
+            bench.passes.kept[CHOSEN] = json.loads(content)
+            return
+        chosen = choose_cases(bench.subject, bench.passes, None, bench.executor.map)
+        if key:
+            self._cache.put(key, json.dumps(chosen).encode())
 
     def share_pass(self, data: Dataset) -> None:
         """Have the model's outputs on a split ready for the methods."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from auditkit.engine.annexing import AnnexBuilder
-from auditkit.engine.context import choose_cases
+from auditkit.engine.chosen_cases import choose_cases
 from auditkit.engine.decisions import describe
 from auditkit.engine.journal import Journal
 from auditkit.engine.memory import Memory
@@ -81,6 +81,7 @@ def gather(bench: Workbench, use_cache: bool, journal: Journal | None = None) ->
     with bench.progress.stage("Predictions"):
         bench.passes.outputs(subject.test)
         memory = Memory(bench, use_cache)
+        memory.share_chosen_cases()
         for step in pending():
             if outcome := memory.recall(step):
                 journal.keep(step.method.name, _Entry(outcome, is_recalled=True))

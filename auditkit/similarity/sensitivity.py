@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from auditkit.engine.context import Context
-from auditkit.engine.passes import batches
 from auditkit.similarity.columns import Categories, ColumnSpace, place
+from auditkit.similarity.matches import runs
 from auditkit.subject.arrays import Floats, Indices
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model
+
+if TYPE_CHECKING:
+    from auditkit.engine.context import Context
 
 _PROBED_CELLS = 1_000_000
 _PROBED_CASES = (32, 512)
@@ -35,16 +37,16 @@ def swapped_predictions(
 
 
 def swap_each_column(
-    context: Context[Any], cases: pd.DataFrame, donors: pd.DataFrame, names: Sequence[str]
+    context: "Context[Any]", cases: pd.DataFrame, donors: pd.DataFrame, names: Sequence[str]
 ) -> Floats:
     model = context.subject.model
     at_once = max(min(model.batch_size, _PROBED_CELLS // cases.shape[1]) // len(cases), 1)
-    shards = [[names[at] for at in some] for some in batches(len(names), at_once)]
+    shards = [[names[at] for at in some] for some in runs(np.arange(len(names)), at_once)]
     swap = partial(swapped_predictions, model, cases, donors)
     return np.concatenate(context.map(swap, shards, "Changing one column at a time"))
 
 
-def column_weights(context: Context[Any], space: ColumnSpace, data: Dataset) -> dict[str, float]:
+def column_weights(context: "Context[Any]", space: ColumnSpace, data: Dataset) -> dict[str, float]:
     """Such that a column's mean part in the squared distance follows its mean squared effect."""
     names = list(space.columns)
     size = int(np.clip(_PROBED_CELLS // len(names) ** 2, *_PROBED_CASES))
@@ -75,7 +77,7 @@ class WeightedSpace:
 
     description = "the model's input columns, each weighted by how much the model uses it"
 
-    def __init__(self, context: Context[Any], columns: ColumnSpace, data: Dataset) -> None:
+    def __init__(self, context: "Context[Any]", columns: ColumnSpace, data: Dataset) -> None:
         self._columns, weights = columns, column_weights(context, columns, data)
         widths = [column.width for column in columns.columns.values()]
         scales = np.repeat(np.sqrt(list(weights.values())), widths).astype(np.float32)

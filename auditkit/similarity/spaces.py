@@ -1,16 +1,18 @@
 """Cases as points, where a short Euclidean distance means that two cases are alike."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from scipy import sparse
 
-from auditkit.engine.context import Context
 from auditkit.errors import NotApplicable
 from auditkit.similarity.columns import ColumnSpace
 from auditkit.subject.arrays import Floats, Indices, Matrix
 from auditkit.subject.data import Dataset
+
+if TYPE_CHECKING:
+    from auditkit.engine.context import Context
 
 SpaceName = Literal["auto", "columns", "embedding"]
 
@@ -52,7 +54,7 @@ class EmbeddingSpace:
 
 
 def choose_space(
-    context: Context[Any], name: SpaceName = "auto", further: Sequence[Dataset] = ()
+    context: "Context[Any]", name: SpaceName = "auto", further: Sequence[Dataset] = ()
 ) -> Space:
     """By default a table's columns, and the model's embedding for images and text."""
     subject = context.subject
