@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from xgboost import XGBClassifier
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ def _breast_cancer() -> pd.DataFrame:
     return frame.assign(y=1 - target)
 
 
+def _spambase() -> pd.DataFrame:
+    """LightGBM refuses some of the columns' names."""
+    frame = _table("spambase.csv", "spam", 1)
+    return frame.set_axis([*(f"x{at}" for at in range(frame.shape[1] - 1)), "y"], axis=1)
+
+
 def _diabetes() -> pd.DataFrame:
     unused = ["encounter_id", "patient_nbr", "diag_1", "diag_2", "diag_3"]
     options = {"keep_default_na": False, "low_memory": False}
@@ -77,7 +84,7 @@ SOURCES = {
         ("marital", "education", "age"),
     ),
     "Diabetes 130": Source(cache(_diabetes), 6000, 3000, 0.56, ("gender", "race", "age")),
-    "Spambase": Source(cache(lambda: _table("spambase.csv", "spam", 1)), 2700, 1400, 0.92),
+    "Spambase": Source(cache(_spambase), 2700, 1400, 0.92),
     "Breast cancer": Source(cache(_breast_cancer), 340, 229, 0.85),
 }
 
@@ -93,24 +100,26 @@ MODELS = {
         n_jobs=1,
         verbose=-1,
     ),
+    "LightGBM": lambda seed: LGBMClassifier(random_state=seed, n_jobs=1, verbose=-1),
+    "XGBoost": lambda seed: XGBClassifier(random_state=seed, n_jobs=1, enable_categorical=True),
     "perceptron": lambda seed: MLPClassifier((32,), early_stopping=True, random_state=seed),
 }
 
 
 def fit(kind: str, train: pd.DataFrame, seed: int):
     inputs = train.drop(columns="y")
-    if kind == "boosted":
+    if isinstance(model := MODELS[kind](seed), LGBMClassifier | XGBClassifier):
         words = inputs.select_dtypes(exclude="number")
-        return MODELS[kind](seed).fit(inputs.astype(dict.fromkeys(words, "category")), train.y)
+        return model.fit(inputs.astype(dict.fromkeys(words, "category")), train.y)
     encode = make_column_transformer(
         (StandardScaler(), make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     )
-    return make_pipeline(encode, MODELS[kind](seed)).fit(inputs, train.y)
+    return make_pipeline(encode, model).fit(inputs, train.y)
 
 
 def risks(model, cases: pd.DataFrame):
     inputs = cases.drop(columns="y")
-    if isinstance(model, LGBMClassifier):
+    if isinstance(model, LGBMClassifier | XGBClassifier):
         inputs = inputs.astype(dict.fromkeys(inputs.select_dtypes(exclude="number"), "category"))
     return model.predict_proba(inputs)[:, 1]

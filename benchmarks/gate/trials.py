@@ -81,6 +81,6 @@ PLAN = {
     "fresh": (fresh, ["Adult"], ["boosted", "logistic"], 200),
     "retrained": (retrained, ["Adult"], ["boosted", "perceptron"], 100),
     "worse": (worse, ["Adult"], ["boosted", "logistic"], 30),
-    "sound": (sound, list(SOURCES), ["boosted", "logistic"], 10),
+    "sound": (sound, list(SOURCES), ["boosted", "LightGBM", "XGBoost", "logistic"], 10),
 }
 """By name: the trial, its tables, its models, and how many runs each pair gets."""

@@ -19,7 +19,8 @@ def test_every_method_copes(name):
     train, test = ODD[name]
     fitted = TRAIN if train is None else train
     model = Ridge(1e-9).fit(fitted[list("abc")], fitted.y)
-    result = audit(model, train, test, run={}, data={"groups": ["g"]})
+    rules = [{"metric": "performance.mae", "max": 100}]
+    result = audit(model, train, test, run={}, data={"groups": ["g"]}, rules=rules)
     assert not result.gathered.annex.errors
     shows_skill = name in ("no training data", "perfect")
     assert (result.verdict == "pass") == shows_skill
