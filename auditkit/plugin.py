@@ -31,7 +31,7 @@ from auditkit.evidence.manifest import ModelIdentity
 from auditkit.evidence.records import Check, Examination, Finding, Metric
 from auditkit.extras import require_extra
 from auditkit.git_ignore import keep_out_of_git
-from auditkit.subject.arrays import Batch, Floats, Indices, Matrix
+from auditkit.subject.arrays import LARGEST, Batch, Floats, Indices, Matrix
 from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
 from auditkit.subject.files import existing, load_function
 from auditkit.subject.head import LinearHead, Objective
@@ -67,6 +67,7 @@ _WITH_TORCH = {
 }
 
 __all__ = [
+    "LARGEST",
     "AnyMethod",
     "Bar",
     "Bars",

@@ -35,6 +35,8 @@ def ranked_findings(dossier: Dossier) -> list[Raised]:
 def decision_rule(scope: Scope) -> str:
     if scope.amount is not None:
         return f"Predicts an amount: {scope.amount} (a regression)"
+    if not scope.classes:
+        return "Not known: the model was not loaded"
     classes = wording.count(len(scope.classes), "class", "classes")
     if scope.threshold is not None:
         return (

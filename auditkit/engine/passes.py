@@ -11,7 +11,7 @@ from scipy import sparse
 
 from auditkit.engine.executor import Executor
 from auditkit.errors import InputError, first_line
-from auditkit.subject.arrays import Floats, Indices, Matrix
+from auditkit.subject.arrays import LARGEST, Floats, Indices, Matrix
 from auditkit.subject.data import Dataset
 from auditkit.subject.model import Model, Outputs
 
@@ -86,10 +86,11 @@ class Passes:
             raise InputError(
                 f"the model does not fit {data.identity.source}: {first_line(error)}"
             ) from error
-        if not (finite := np.isfinite(outputs.predictions).all(axis=1)).all():
+        if not (usable := (np.abs(outputs.predictions) < LARGEST).all(axis=1)).all():
             raise InputError(
-                f"the model's output for {data.case(rows[finite.argmin()])} in "
-                f"{data.identity.source} is not a number; does the case have a missing value?"
+                f"the model's output for {data.case(rows[usable.argmin()])} in "
+                f"{data.identity.source} is not a number, or is beyond {LARGEST:g}; does the case "
+                "have a missing value, or a code for one?"
             )
         return outputs
 

@@ -28,9 +28,7 @@ def retest(
     return Retest(left_out=int(spoiled.sum()), kept=len(rows), evidence=evidence)
 
 
-def _evidence_on(
-    bench: Workbench, rows: Indices, methods: Collection[str]
-) -> dict[str, Evidence]:
+def _evidence_on(bench: Workbench, rows: Indices, methods: Collection[str]) -> dict[str, Evidence]:
     test, passes = bench.subject.test, Passes(bench.subject.model, bench.executor)
     passes.computed |= bench.passes.computed | {test.split: bench.passes.outputs(test).subset(rows)}
     bench = replace(bench, subject=replace(bench.subject, test=test.subset(rows)), passes=passes)
@@ -38,6 +36,7 @@ def _evidence_on(
     for step in (step for step in bench.setup.plan.steps if step.method.name in methods):
         context = bench.context(step)
         try:
+            step.method.validate(context)
             record = to_evidence(bench, step, context, step.method.run(context), [])
         except Exception as fault:
             record = faulted(bench, step, fault).evidence

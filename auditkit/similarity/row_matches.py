@@ -13,7 +13,7 @@ from scipy import special
 from auditkit import kernels, stats
 from auditkit.similarity.matches import RowMatches, repeated, runs
 from auditkit.similarity.oversampling import oversampled_classes
-from auditkit.subject.arrays import Floats, Indices
+from auditkit.subject.arrays import LARGEST, Floats, Indices
 from auditkit.subject.data import Dataset, Rows
 from auditkit.subject.model import Column
 from auditkit.subject.subject import Subject
@@ -208,8 +208,8 @@ def _first_other(members: Indices, sets: Indices) -> Indices:
 
 
 def _standardised(numbers: Floats) -> Floats:
-    known = np.isfinite(numbers)
-    scaled = (numbers - numbers[known].mean()) / numbers[known].std()
+    known = np.abs(numbers) < LARGEST
+    scaled = (np.where(known, numbers, 0) - numbers[known].mean()) / numbers[known].std()
     return np.asarray(np.where(known, scaled, scaled[known].min() - 1), np.float32)
 
 

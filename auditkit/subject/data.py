@@ -171,8 +171,8 @@ class Dataset:
             cells = pd.Series(self.inputs.texts)
         else:
             return None
-        keys: NDArray[np.uint64] = pd.util.hash_pandas_object(cells, index=False).to_numpy()
-        return keys ^ pd.util.hash_array(self.labels)
+        inputs = pd.util.hash_pandas_object(cells, index=False).to_numpy()
+        return np.asarray(inputs ^ pd.util.hash_array(self.labels))
 
     def subset(self, rows: Indices) -> "Dataset":
         """The cases at `rows`, which must rise, numbered anew."""

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import special
 
 from auditkit import kernels, stats, wording
-from auditkit.plugin import Context, Examination, Floats, Indices, Result, SpoiledTest
+from auditkit.plugin import LARGEST, Context, Examination, Floats, Indices, Result, SpoiledTest
 from auditkit.similarity import RowMatches
 from auditkit_data.shares import share_metric
 
@@ -35,7 +35,7 @@ def interpolation(context: Context[Any], frame: pd.DataFrame, matches: RowMatche
     # SMOTE looks for its neighbours in the columns as they are, unscaled.
     names = list(dict.fromkeys([*fine, *numeric]))[:_MOST_COLUMNS]
     points = frame[names].to_numpy(float, na_value=0)
-    points = np.ascontiguousarray(np.where(np.isfinite(points), points, 0))
+    points = np.ascontiguousarray(np.where(np.abs(points) < LARGEST, points, 0))
     order = np.argsort(matches.keys[len(train) :], stable=True)
     rows = context.rng("interpolation").permutation(order)[:_SAMPLE]
     own = points[len(train) + rows]

@@ -82,7 +82,6 @@ class Decisions:
         """A grid for a few classes; the commonest mix-ups for many."""
         name, classes = self.subject.class_name, len(self.subject.task.classes)
         pairs, counts = np.unique(self.labels.astype(int) * classes + self.made, return_counts=True)
-        personal = len(self.made) < LEAST_CASES_SHOWN
         if classes <= _MOST_CLASSES_IN_A_GRID:
             grid = np.bincount(pairs, counts, classes**2).astype(int).reshape(classes, classes)
             return Table(
@@ -92,7 +91,6 @@ class Decisions:
                 if classes <= 3
                 else ["True class", *map(name, range(classes))],
                 rows=[[name(at), *row] for at, row in enumerate(grid.tolist())],
-                personal=personal,
                 detail=classes > 5,
             )
         mixed = [
@@ -104,7 +102,6 @@ class Decisions:
             caption="" if rows else "The model made no error on the test cases.",
             columns=["True class", "Decision", "Test cases"],
             rows=[[name(true), name(made), int(n)] for true, made, n in rows],
-            personal=personal,
             detail=True,
         )
 

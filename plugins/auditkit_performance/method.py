@@ -3,8 +3,9 @@
 from pydantic import Field
 
 from auditkit import wording
-from auditkit.plugin import Context, Method, Result, Settings, Subject
+from auditkit.plugin import Context, Method, NotApplicable, Result, Settings, Subject
 from auditkit_performance import amounts, classes
+from auditkit_performance.decisions import LEAST_CASES_SHOWN
 from auditkit_performance.repeatability import repeatability
 from auditkit_performance.reproduction import reproduction
 
@@ -52,6 +53,12 @@ class Performance(Method[PerformanceSettings]):
     of_positive = ("sensitivity", "specificity", "*_predictive_value")
     scores_decisions = True
     uses_train = False
+
+    def validate(self, context: Context[PerformanceSettings]) -> None:
+        if len(context.test) < LEAST_CASES_SHOWN:
+            raise NotApplicable(
+                f"It needs {LEAST_CASES_SHOWN} test cases: figures on fewer would give them away."
+            )
 
     def run(self, context: Context[PerformanceSettings]) -> Result:
         subject, settings = context.subject, context.settings

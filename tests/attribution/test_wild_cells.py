@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import auditkit
 from attribution_kit import normal_table
@@ -47,3 +47,16 @@ def test_the_evidence_is_that_without_the_cell(kind, cell, split):
         assert ours.value == pytest.approx(theirs.value, rel=0.1)
         is_said = any("1 case was left out" in limit for limit in done.evidence[method].limits)
         assert is_said == (kind == "logistic" and abs(cell) > 1)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_no_method_crashes_on_it_and_an_absurd_amount_is_refused(split):
+    data = {"train": cases(80, 0), "test": cases(50, 1)}
+    inputs, outcomes = data["train"][COLUMNS], data["train"].y
+    logistic, ridge = (model.fit(inputs, outcomes) for model in (LogisticRegression(), Ridge()))
+    data[split].loc[3, "x0"] = 1e300
+    config = {"system": {"name": "Test"}, "data": {"target": "y"}}
+    assert not auditkit.evaluate(config, model=logistic, **data).gathered.annex.errors
+    with pytest.raises(auditkit.InputError, match=f"{split}:3"):
+        auditkit.evaluate(config, model=ridge, **data)

@@ -104,9 +104,14 @@ def test_a_perfect_score_on_forty_cases_keeps_wide_intervals():
     assert audit.verdict == "pass"
 
 
-@pytest.mark.parametrize("cases", [1, 50])
-def test_undefined_metrics_are_left_out_with_a_reason(cases):
-    audit = audit_of(np.full(cases, 0.1), np.zeros(cases))
+def test_a_lone_cases_label_is_not_given_away():
+    audits = [audit_of(np.array([0.1]), [label]) for label in (0, 1)]
+    first, second = (a.evidence["performance"].model_dump(exclude={"data_digests"}) for a in audits)
+    assert (first, audits[0].verdict) == (second, "inconclusive")
+
+
+def test_undefined_metrics_are_left_out_with_a_reason():
+    audit = audit_of(np.full(50, 0.1), np.zeros(50))
     record = audit.evidence["performance"]
     assert not {"auc", "sensitivity", "positive_predictive_value"} & set(record.metrics)
     assert "Sensitivity cannot be measured, because no test case is “1”." in record.limits

@@ -86,7 +86,7 @@ def test_two_sentinels_that_ruin_the_fit_are_named(column):
 
 
 def test_a_test_that_cannot_show_skill_leaves_a_doubt():
-    assert run("performance", true_function, made_up(8, noise=3)).doubts
+    assert run("performance", true_function, made_up(10, noise=3)).doubts
     assert run("performance", true_function, made_up(80).assign(y=1.0)).doubts
 
 

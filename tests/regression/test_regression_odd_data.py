@@ -24,4 +24,5 @@ def test_every_method_copes(name):
     assert not result.gathered.annex.errors
     shows_skill = name in ("no training data", "perfect")
     assert (result.verdict == "pass") == shows_skill
-    assert bool(result.evidence["performance"].doubts) != shows_skill
+    performance = result.evidence["performance"]
+    assert (performance.status == "ok" and not performance.doubts) == shows_skill

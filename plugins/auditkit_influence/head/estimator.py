@@ -5,7 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from auditkit.plugin import Floats, Indices, InputError, Matrix, NotApplicable, Result, batches
+from auditkit.plugin import (
+    LARGEST,
+    Floats,
+    Indices,
+    InputError,
+    Matrix,
+    NotApplicable,
+    Result,
+    batches,
+)
 from auditkit.wording import count
 from auditkit_influence import solvers
 from auditkit_influence.estimator import Estimator, OwnInfluence
@@ -30,6 +39,10 @@ def head_design(context: InfluenceContext) -> Design:
         raise NotApplicable(
             "It needs the inputs of the model's last stage, and they are not numbers."
         )
+    for data in context.subject.splits.values():
+        values = context.outputs(data).embeddings
+        if values is not None and max(float(values.max()), -float(values.min())) > LARGEST:
+            raise NotApplicable(f"The {data.split} data holds a number beyond {LARGEST:g}.")
     return Design(features, head.bias is not None)
 
 
