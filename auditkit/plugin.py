@@ -31,6 +31,7 @@ from auditkit.evidence.manifest import ModelIdentity
 from auditkit.evidence.records import Check, Examination, Finding, Metric
 from auditkit.extras import require_extra
 from auditkit.git_ignore import keep_out_of_git
+from auditkit.scratch import replacing
 from auditkit.subject.arrays import LARGEST, Batch, Floats, Indices, Matrix
 from auditkit.subject.data import Dataset, Images, Inputs, Rows, Texts
 from auditkit.subject.files import existing, load_function
@@ -148,6 +149,7 @@ __all__ = [
     "open_context",
     "open_loaders",
     "operations",
+    "replacing",
     "require_extra",
     "standing_in",
     "suggestion",

@@ -33,6 +33,17 @@ def scratch_beside(path: Path) -> Iterator[Path]:
             os.close(lock)
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a file to write, and move it to `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with scratch_beside(path) as scratch:
+        yield scratch / NEW
+        with (scratch / NEW).open("rb+") as file:
+            os.fsync(file)
+        (scratch / NEW).replace(path)
+
+
 def _clear_abandoned(parent: Path) -> None:
     """Whatever they were drafts of, because a job may name each night's folder by its date."""
     for folder in list(parent.glob(".*.partial-????????")):

@@ -20,12 +20,12 @@ from auditkit.plugin import (
     load_function,
     open_context,
     open_loaders,
+    replacing,
 )
 from auditkit_protopnet import checkpoint, stages
 from auditkit_protopnet.audited import Audited, accuracy_change, open_protopnet
 from auditkit_protopnet.loader import model_file
 from auditkit_protopnet.network import ProtoPNet
-from auditkit_protopnet.storage import replacing
 
 Location = str | PathLike[str]
 

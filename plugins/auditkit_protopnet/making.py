@@ -18,6 +18,7 @@ from auditkit.plugin import (
     InputError,
     combined_digest,
     listing,
+    replacing,
     usable_device,
 )
 from auditkit_protopnet import checkpoint, reference, sources, training
@@ -27,7 +28,6 @@ from auditkit_protopnet.network import ProtoPNet
 from auditkit_protopnet.recipe import Recipe
 from auditkit_protopnet.resuming import Bookmark
 from auditkit_protopnet.stages import Mapper, quietly
-from auditkit_protopnet.storage import replacing
 
 Location = str | PathLike[str]
 

@@ -1,30 +1,17 @@
 """Safetensors files that appear whole or not at all."""
 
-import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from safetensors import SafetensorError, safe_open
 
+from auditkit.plugin import replacing
+
 if TYPE_CHECKING:
     from torch import Tensor
 
 MODEL_KEY = "auditkit.protopnet"
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a file to write, and move it to `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file)
-        partial.replace(path)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], key: str, note: str) -> None:
