@@ -59,7 +59,9 @@ def not_examined(dossier: Dossier) -> list[str]:
         f"{record.title}: {each.note}"
         for record in records
         for each in record.examined
-        if record.status == "ok" and each.extent != "full" and each.note and not each.required
+        if record.status == "ok" and each.extent != "full" and each.note
+        # The verdict tells the required ones, and one without cases concerns only its own rules.
+        if not each.required and each.cases != 0
     )
     if skipped:
         gaps.append(f"Skipped by the audit file: {', '.join(skipped)}.")

@@ -1,7 +1,7 @@
 """What a method returns."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -45,6 +45,10 @@ class Result(Account):
         return Result.model_construct(
             **{key: _join(key, own, getattr(other, key)) for key, own in self}
         )
+
+    def __radd__(self, start: Literal[0]) -> "Result":
+        """So that `sum` needs no start."""
+        return self
 
 
 def _join(key: str, first: Any, second: Any) -> Any:

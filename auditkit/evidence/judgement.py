@@ -48,6 +48,8 @@ class Comparison(Record):
     """None where its signatures were not examined."""
     paired: bool
     """Whether metrics were compared case by case."""
+    margins: dict[str, float] = {}
+    """By metric: how far it could have worsened without counting as worse."""
     changes: list[Change]
 
 

@@ -61,7 +61,7 @@ class Examination(Record):
     about: list[str] = []
     """The columns, concepts or groups that it looked in."""
     cases: int | None = None
-    """How many cases it looked at."""
+    """How many cases it looked at. With 0, its note is kept off page one."""
     extent: Extent = "full"
     """`full` if it could have seen a fault of the size that matters.
 

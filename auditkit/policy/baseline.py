@@ -1,11 +1,9 @@
 """What changed between two audits, beyond noise."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from auditkit import stats, wording
+from auditkit import wording
 from auditkit.config import PolicySpec
 from auditkit.digests import file_digest
 from auditkit.errors import listing
@@ -13,16 +11,10 @@ from auditkit.evidence.exhibits import Estimate
 from auditkit.evidence.judgement import Change, Comparison, Effect
 from auditkit.evidence.manifest import MANIFEST_FILE
 from auditkit.evidence.records import Evidence, Finding
-from auditkit.evidence.store import (
-    CASE_KEYS_FILE,
-    PEOPLE_FILE,
-    Dossier,
-    contributions_file,
-    read_array,
-)
+from auditkit.evidence.store import Dossier
+from auditkit.policy.pairing import Reader, paired_errors
 from auditkit.policy.rules import STATUS_PHRASES
 from auditkit.policy.shifts import Z_95, Pairs, Shift, measure_shifts, unpaired_error
-from auditkit.subject.arrays import Indices
 
 
 @dataclass(frozen=True)
@@ -41,8 +33,7 @@ class Side:
     digests: Mapping[str, str | None]
     """Of the model and of each split."""
     positive: str | None
-    read: Callable[[str], bytes | None]
-    """A file of the dossier, if it is there."""
+    read: Reader
     system: str
     rules: Sequence[str]
     """In words."""
@@ -63,13 +54,18 @@ class Side:
 def compare(
     baseline: Dossier, new: Side, policy: PolicySpec, approved: bool | None = None
 ) -> Comparison:
-    old = Side.of(baseline)
+    evidence = {
+        name: _in_todays_terms(before, new.evidence.get(name, before))
+        for name, before in baseline.evidence.items()
+    }
+    old = replace(Side.of(baseline), evidence=evidence)
     pairs = [
         (before, after)
         for name, before in old.evidence.items()
         if (after := new.evidence.get(name)) and before.status == after.status == "ok"
     ]
-    shifts = measure_shifts(pairs, _paired_errors(old, new), policy.tolerance)
+    errors = paired_errors(old.read, new.read, old.digests.get("test") == new.digests.get("test"))
+    shifts = measure_shifts(pairs, errors, policy.tolerance)
     changes = [*_subject_changes(old, new), *_method_changes(old, new)]
     changes += [*_metric_changes(pairs, shifts), *_finding_changes(old, new, shifts)]
     changes += _reliance_changes(pairs, policy.reliance_shift)
@@ -78,6 +74,7 @@ def compare(
         baseline_digest=file_digest(baseline.folder / MANIFEST_FILE),
         baseline_approved=approved,
         paired=any(shift.is_paired for shift in shifts.values()),
+        margins={name: shift.margin for name, shift in shifts.items() if shift.is_goal},
         changes=changes,
     )
 
@@ -119,36 +116,28 @@ def _method_changes(old: Side, new: Side) -> Iterator[Change]:
         if codes := [code for code in after.unexamined if code not in before.unexamined]:
             message = f"The baseline looked for {listing(codes)}, and this audit could not."
             yield Change(kind="method", name=name, effect="undecided", message=message)
-        if keys := [k for k, v in before.settings.items() if after.settings.get(k, v) != v]:
+        if keys := _other_settings(before, after):
             message = f"{name} has other settings than in the baseline: {listing(keys)}."
             yield Change(kind="subject", name=name, effect="changed", message=message)
 
 
-def _paired_errors(old: Side, new: Side) -> Callable[[str, str], float | None]:
-    """The standard error of a metric's change, where both audits had the same test cases."""
-    order = _same_cases(old, new)
-    people = read_array(new.read(PEOPLE_FILE))
-
-    def error(method: str, metric: str) -> float | None:
-        before, after = (
-            read_array(side.read(contributions_file(method, metric))) for side in (old, new)
-        )
-        if order is None or before is None or after is None or len(before) != len(after):
-            return None
-        difference = after.astype(np.float64) - before[order]
-        return stats.standard_error(difference - difference.mean(), people)[0]
-
-    return error
+def _in_todays_terms(before: Evidence, after: Evidence) -> Evidence:
+    """0.1.0 did not record what it examined, and its `auc` was always the mean over the classes."""
+    if "examined" in before.model_fields_set:
+        return before
+    metrics = dict(before.metrics)
+    if "macro_auc" in after.metrics and "auc" in metrics:
+        metrics["macro_auc"] = metrics.pop("auc")
+    # What this audit cannot look for with the same settings and splits, that one could not either.
+    is_alike = not _other_settings(before, after) and set(before.data_digests) == set(
+        after.data_digests
+    )
+    unexamined = [*before.unexamined, *(after.unexamined if is_alike else [])]
+    return before.model_copy(update={"metrics": metrics, "unexamined": unexamined})
 
 
-def _same_cases(old: Side, new: Side) -> Indices | slice | None:
-    """Where each new test case was in the baseline, even if the file was sorted or saved anew."""
-    if old.digests["test"] == new.digests["test"]:
-        return slice(None)
-    before, after = (read_array(side.read(CASE_KEYS_FILE)) for side in (old, new))
-    if before is None or after is None or not np.array_equal(np.sort(before), np.sort(after)):
-        return None
-    return np.argsort(before)[np.argsort(np.argsort(after))]
+def _other_settings(before: Evidence, after: Evidence) -> list[str]:
+    return [key for key, was in before.settings.items() if after.settings.get(key, was) != was]
 
 
 def _metric_changes(pairs: Pairs, shifts: Mapping[str, Shift]) -> Iterator[Change]:

@@ -42,12 +42,12 @@ def judge_rule(rule: Rule, evidence: Mapping[str, Evidence], waivers: Waivers) -
     else:
         measured = Estimate(value=metric.value, low=metric.low, high=metric.high)
         outcome, explanation = _compare(rule, metric)
-        if outcome == "met" and record.extent(name) == "partial":
+        is_waived = outcome != "met" and waivers.excuse("metric", subject, [], explanation)
+        outcome = "waived" if is_waived else outcome
+        if outcome != "broken" and record.extent(name) == "partial":
             outcome = "undecided"
             explanation = f"{subject} is {wording.estimate(metric)}, but only in part of the data."
         explanation += _notes(record, name) * (outcome != "broken")
-        if outcome != "met" and waivers.excuse("metric", subject, [], explanation):
-            outcome = "waived"
     if rule.proposed:
         outcome, explanation = "undecided", f"{explanation} {_UNCONFIRMED}"
     return RuleOutcome(
@@ -162,4 +162,4 @@ def _cases_to_settle(metric: Metric, limit: float, low: float, high: float) -> s
     more = max(metric.sample_size * ((reach / gap) ** 2 - 1), 1)
     step = 10 ** max(math.floor(math.log10(more)) - 1, 0)
     cases = wording.count(math.ceil(more / step) * step, "more case")
-    return f" About {cases} would settle it, if the value holds."
+    return f" About {cases}, from other people, would settle it, if the value holds."

@@ -23,6 +23,8 @@ class Shift:
     effect: Literal["worse", "better"] | None
     """None if noise explains it, or it is too small to matter."""
     message: str
+    margin: float
+    """The largest change that would not have counted."""
     is_paired: bool
     is_goal: bool
     """Whether the metric has a better direction of its own, and not only through a finding."""
@@ -41,15 +43,15 @@ def measure_shifts(
             error = unpaired_error(was, now) if paired is None else paired
             noise, change = NormalDist().inv_cdf(1 - level) * error, now.value - was.value
             effect: Literal["worse", "better"] | None = None
-            least = now.tolerance if tolerance is None else tolerance
-            if abs(change) > max(noise, least, _ROUNDING):
+            margin = max(noise, now.tolerance if tolerance is None else tolerance, _ROUNDING)
+            if abs(change) > margin:
                 effect = "better" if (change > 0) == (now.better == "higher") else "worse"
             message = (
                 f"{key} went from {wording.number(was.value, 4)} to "
                 f"{wording.number(now.value, 4)}; noise explains up to {wording.number(noise, 2)} "
                 f"({'unpaired' if paired is None else 'case by case'})."
             )
-            shifts[key] = Shift(effect, message, paired is not None, now.better is not None)
+            shifts[key] = Shift(effect, message, margin, paired is not None, now.better is not None)
     return shifts
 
 

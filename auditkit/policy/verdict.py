@@ -91,7 +91,7 @@ def judge(
     else:
         waived = sum(len(waiver.waived) for waiver in waiver_outcomes)
         verdict, summary = "pass", _passed(outcomes, len(warnings), waived)
-        summary += _against(comparison) if comparison else ""
+        summary += _against(comparison, rules) if comparison else ""
     return Judgement(
         verdict=verdict,
         summary=summary,
@@ -176,9 +176,15 @@ def _passed(rules: Sequence[RuleOutcome], warnings: int, waived: int) -> str:
     return f"{start}, and the reliable evidence holds no warning or critical finding."
 
 
-def _against(comparison: Comparison) -> str:
+def _against(comparison: Comparison, rules: Sequence[Rule]) -> str:
     """So that a pass shows whether it had a baseline, and how closely it could look."""
     other = " else" if any(change.effect == "waived" for change in comparison.changes) else ""
     how = "case by case" if comparison.paired else "by intervals only"
     day = f"{comparison.baseline_created:%Y-%m-%d}"
-    return f" Compared {how} with the baseline of {day}, nothing{other} counts as worse."
+    said = f" Compared {how} with the baseline of {day}, nothing{other} counts as worse."
+    if ruled := [
+        rule.metric for rule in rules if rule.metric and rule.metric in comparison.margins
+    ]:
+        margin = wording.number(comparison.margins[ruled[0]], 2)
+        said += f" That would take a change of {margin} in {ruled[0]}."
+    return said

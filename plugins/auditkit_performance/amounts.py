@@ -14,6 +14,7 @@ from auditkit.plugin import (
     Result,
     Series,
     Subject,
+    Table,
 )
 from auditkit_performance.calibration import CASES_A_BIN, bins
 from auditkit_performance.skill import skill_at_amounts
@@ -27,7 +28,6 @@ LABELS = {
 _BIAS_THAT_MATTERS = 0.2
 """As a share of the amounts' standard deviation."""
 _EXTREME_SHARE, _FIT_THAT_MATTERS = 0.01, 0.1
-_CASES_NAMED = 20
 
 
 def assess(subject: Subject, predicted: Floats) -> Result:
@@ -154,18 +154,26 @@ def _extreme_errors(subject: Subject, squares: Floats) -> Result:
     without = 1 - squares[rest].mean() / (test.labels[rest].var() or test.labels.var())
     if without - with_them < _FIT_THAT_MATTERS:
         return result
+    # Beside the RMSE, the cases' names or their exact share would give their amounts away.
     finding = Finding(
         code="performance.extreme_errors",
         severity="warning",
-        message=f"{wording.percent(totals[count - 1] / totals[-1])} of the squared error comes "
-        f"from {count:,} of the {len(test):,} test cases. They take R² from "
-        f"{wording.number(without, 2)} to {wording.number(with_them, 2)}.",
-        action="Look for codes such as 999 that stand for a missing value, and list them in "
-        "[data] missing. If the values are real, the model cannot be trusted with such cases.",
-        cases=[test.case(row) for row in np.sort(order[: min(count, _CASES_NAMED)])],
+        message="At most 1% of the test cases hold over half of the squared error. Without the "
+        f"worst of them, R² would be {wording.number(without, 2)} and not "
+        f"{wording.number(with_them, 2)}.",
+        action="The annex lists them. Look for codes such as 999 that stand for a missing value, "
+        "and name those in [data] missing. If the values are real, the model cannot be trusted "
+        "with such cases.",
         metrics=["rmse"],
     )
-    return result + Result(findings=[finding])
+    table = Table(
+        title="The errors that outweigh all others",
+        columns=["Case", "Size of the error"],
+        rows=[[test.case(row), float(np.sqrt(squares[row]))] for row in order[:count]],
+        personal=True,
+        export="extreme_errors",
+    )
+    return result + Result(findings=[finding], exhibits=[table])
 
 
 def _curve(subject: Subject, predicted: Floats) -> Curve:

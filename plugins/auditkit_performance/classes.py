@@ -5,7 +5,17 @@ from typing import Literal
 import numpy as np
 
 from auditkit import stats, wording
-from auditkit.plugin import Estimate, Floats, Indices, Metric, Result, Subject, Task
+from auditkit.plugin import (
+    Estimate,
+    Examination,
+    Floats,
+    Indices,
+    Metric,
+    Result,
+    Subject,
+    Task,
+    listing,
+)
 from auditkit_performance.calibration import calibration
 from auditkit_performance.decisions import Decisions
 from auditkit_performance.skill import skill_at_classes
@@ -20,6 +30,7 @@ LABELS = {
     "positive_predictive_value": "Positive predictive value",
     "negative_predictive_value": "Negative predictive value",
 }
+_LEAST_ABSENCE = 0.05
 _LARGEST_TOLERANCE = {"auc": 0.01, "macro_auc": 0.01, "accuracy": 0.015}
 
 
@@ -54,7 +65,9 @@ def assess(subject: Subject, probabilities: Floats, calibration_tolerance: float
                 for name, why in measured.items()
                 if isinstance(why, str) and name != "macro_auc"
             ),
-            *_limits(subject),
+            "The figures hold for cases like the test cases, and take their labels as true. "
+            "Accuracy, predictive values and calibration change where the classes are more or less "
+            "common.",
         ],
         procedure=_procedure(subject),
     )
@@ -63,6 +76,8 @@ def assess(subject: Subject, probabilities: Floats, calibration_tolerance: float
         figures
         + skill_at_classes(next(iter(known.values()), None), len(test))
         + decisions.one_decision()
+        + decisions.never_decided()
+        + _absent_classes(subject)
         + calibration(subject, probabilities, calibration_tolerance)
         + Result(exhibits=tables)
     )
@@ -123,18 +138,25 @@ def _tolerance(name: str, value: float) -> float:
     return min(min(value, 1 - value) / 5, _LARGEST_TOLERANCE.get(name, 1))
 
 
-def _limits(subject: Subject) -> list[str]:
-    limits = [
-        "The figures hold for cases like the test cases, and take their labels as true. Accuracy, "
-        "predictive values and calibration change where the classes are more or less common."
-    ]
-    classes, present = len(subject.task.classes), len(np.unique(subject.test.labels))
-    if present < classes:
-        limits.append(
-            f"The test cases cover {present:,} of the model's {classes:,} classes, and say "
-            "nothing about the others."
-        )
-    return limits
+def _absent_classes(subject: Subject) -> Result:
+    """A mean over the classes that the test has is not the mean over the model's classes."""
+    classes, train = len(subject.classes), subject.train
+    absent = np.setdiff1d(np.arange(classes), subject.test.labels)
+    if classes == 2 or not len(absent):
+        return Result()
+    share = np.isin(train.labels, absent).mean() if train else len(absent) / classes
+    examination = Examination(
+        sought="Performance in every class",
+        covers=["auc" if subject.task.positive is None else "macro_auc"],
+        cases=len(subject.test),
+        extent="partial" if share > _LEAST_ABSENCE else "full",
+        note=f"The test cases cover {classes - len(absent):,} of the model's {classes:,} classes, "
+        f"and say nothing about {listing(map(subject.class_name, absent), 3)}.",
+    )
+    others = {"sought": "Errors in the classes present", "covers": ["accuracy", "log_loss"]}
+    return Result(
+        examined=[examination, examination.model_copy(update=others | {"extent": "full"})]
+    )
 
 
 def _procedure(subject: Subject) -> dict[str, str]:

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from auditkit import stats, wording
-from auditkit.plugin import Estimate, Examination, Finding, Floats, Indices, Result, Subject, Table
+from auditkit.plugin import (
+    Estimate,
+    Examination,
+    Finding,
+    Floats,
+    Indices,
+    Result,
+    Subject,
+    Table,
+    listing,
+)
 
 LEAST_CASES_SHOWN = 10
 _MOST_CLASSES_IN_A_GRID = 10
@@ -75,6 +85,30 @@ class Decisions:
             action="Set [model] threshold to the one used in service, or choose one from the "
             "cost of each kind of error.",
             metrics=[name for name in ("accuracy", "sensitivity", "specificity") if name in rates],
+        )
+        return Result(examined=[examination], findings=[finding])
+
+    def never_decided(self) -> Result:
+        """With two classes, or one decision, `one_decision` has said it."""
+        classes, name = len(self.subject.classes), self.subject.class_name
+        examination = Examination(
+            sought="A class that is never decided", covers=["never_decided"], cases=len(self.made)
+        )
+        if classes == 2:
+            return Result()
+        cases, decided = (np.bincount(each, minlength=classes) for each in (self.labels, self.made))
+        missed = np.flatnonzero((cases >= LEAST_CASES_SHOWN) & (decided == 0))
+        if not len(missed) or np.count_nonzero(decided) == 1:
+            return Result(examined=[examination])
+        finding = Finding(
+            code="performance.never_decided",
+            severity="warning",
+            message=f"The model never decides {listing(map(name, missed), 4)}, so it is wrong "
+            f"about all {cases[missed].sum():,} such test cases.",
+            action="If these cases matter, give the class a threshold of its own in [model], or "
+            "more weight in training.",
+            about=[self.subject.classes[at] for at in missed],
+            metrics=["accuracy"],
         )
         return Result(examined=[examination], findings=[finding])
 

@@ -48,6 +48,7 @@ class Performance(Method[PerformanceSettings]):
         "biased",
         "extreme_errors",
         "one_decision",
+        "never_decided",
         "stray_predictions",
     )
     of_positive = ("sensitivity", "specificity", "*_predictive_value")

@@ -164,7 +164,7 @@ def outcomes_of(method):
 
 def test_the_host_derives_what_a_method_did_not_examine():
     parts = [Result(answer="One."), Result(examined=[Examination(sought="It", covers=["first"])])]
-    method = make_method("own", lambda _: sum(parts, Result()), findings=("first", "second"))
+    method = make_method("own", lambda _: sum(parts), findings=("first", "second"))
     evidence, outcomes = outcomes_of(method)
     assert (evidence.unexamined, outcomes) == (["own.second"], ["met", "undecided"])
 

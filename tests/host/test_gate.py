@@ -1,4 +1,6 @@
 import shutil
+from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -7,8 +9,10 @@ import pytest
 import skops.io
 
 import auditkit
+from auditkit.evidence.store import CASE_KEYS_FILE, contributions_file, to_npy
 from auditkit.plugin import Estimate, Finding, Metric, Result
 from auditkit.policy.baseline import Baseline
+from auditkit.policy.pairing import paired_errors
 from projects import (
     cli,
     install_plugin,
@@ -62,7 +66,7 @@ def test_the_same_model_passes_and_a_worse_one_fails(project, signed, keys, tmp_
     assert "worse     performance.log_loss" in cli("diff", signed, project.parent / "out").out
 
 
-@pytest.mark.parametrize(("share", "how"), [(1, "case by case"), (0.9, "by intervals only")])
+@pytest.mark.parametrize(("share", "how"), [(1, "case by case"), (0.4, "by intervals only")])
 def test_only_the_same_cases_are_paired_in_any_order_or_format(project, signed, keys, share, how):
     cases = pd.read_csv(project.parent / "test.csv")
     cases.sample(frac=share, random_state=0).to_parquet(
@@ -72,6 +76,30 @@ def test_only_the_same_cases_are_paired_in_any_order_or_format(project, signed, 
     assert (ran.code, how in ran.out) == (0, True)
     blunt(project, 0.6)
     assert against(project, signed, keys).code == (share == 1)
+
+
+def test_cases_that_both_tests_share_are_paired_with_the_right_noise():
+    rng, scores, reported = np.random.default_rng(0), [], []
+    for _ in range(300):
+        level = rng.normal(size=500)
+        old, new = level[:400], (level + rng.normal(scale=0.1, size=500))[50:]
+        files = [
+            {CASE_KEYS_FILE: to_npy(keys), contributions_file("m", "x"): to_npy(values)}
+            for keys, values in [(np.arange(400), old), (np.arange(50, 500), new)]
+        ]
+        reported.append(paired_errors(files[0].get, files[1].get, False)("m", "x"))
+        scores.append(new.mean() - old.mean())
+    assert np.mean(reported) == pytest.approx(np.std(scores), rel=0.1)
+
+
+def test_the_first_releases_dossier_shows_no_change_that_is_only_ours():
+    stored = auditkit.read_dossier(Path(__file__).parents[1] / "signing/stored/format-1/dossier")
+    old = stored.evidence["performance"]
+    today = old.model_copy(
+        update={"examined": [], "unexamined": [*old.unexamined, "performance.extreme_errors"]}
+    )
+    now = replace(stored, evidence=stored.evidence | {"performance": today})
+    assert auditkit.diff(stored, now).changes == []
 
 
 def test_a_proven_fall_must_also_matter_unless_the_policy_says_otherwise(project):

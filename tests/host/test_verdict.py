@@ -142,6 +142,13 @@ def test_a_waived_finding_does_not_cover_what_was_not_examined():
     assert judged.verdict == "inconclusive"
 
 
+@pytest.mark.parametrize("least", [0.5, 0.95])
+def test_a_waived_metric_does_not_cover_what_was_not_examined(least):
+    evidence = record(metrics=AUC, examined=[examined("auc", extent="partial")])
+    judged = verdict(evidence, [Rule(metric="m.auc", min=least)], waivers=[waiver(metric="m.auc")])
+    assert judged.verdict == "inconclusive"
+
+
 def test_a_pass_says_how_many_warnings_nobody_has_answered():
     evidence = record(findings=[finding("warning", ["age"]), finding("warning", ["sex"])])
     judged = verdict(evidence, waivers=[waiver(finding="m.bad", about=["age"])])

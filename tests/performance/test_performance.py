@@ -198,7 +198,9 @@ def test_among_three_classes_the_auc_is_the_positive_ones():
 
 def test_a_rare_positive_class_among_three_is_calibrated_by_itself():
     truth, labels = three_classes(20_000, 6)
-    assert not codes(audit_of(truth, labels, model_spec={"positive": 0}))
+    assert "performance.miscalibrated" not in codes(
+        audit_of(truth, labels, model_spec={"positive": 0})
+    )
     stated = truth * [0.3, 1, 1]
     stated /= stated.sum(axis=1, keepdims=True)
     assert "performance.miscalibrated" in codes(
@@ -214,3 +216,19 @@ def test_a_rule_on_calibration_needs_enough_cases_to_have_seen_a_fault(cases, ou
     assert (
         audit_of(risk, rng.random(cases) < risk, rules=rules).judgement.rules[0].outcome == outcome
     )
+
+
+def test_a_class_that_the_test_lacks_leaves_the_mean_auc_undecided():
+    truth, labels = three_classes(1000, 8)
+    rules = [{"metric": f"performance.{name}", "min": 0.6} for name in ("auc", "accuracy")]
+    outcomes = audit_of(truth[labels > 0], labels[labels > 0], rules=rules).judgement.rules
+    assert [rule.outcome for rule in outcomes] == ["undecided", "met"]
+    assert all(rule.explanation.endswith("say nothing about '0'.") for rule in outcomes)
+
+
+def test_a_class_that_is_never_decided_is_named():
+    truth, labels = three_classes(1000, 9)
+    stated = truth * [0.05, 1, 1]
+    record = audit_of(stated / stated.sum(axis=1, keepdims=True), labels).evidence["performance"]
+    [finding] = [f for f in record.findings if f.code == "performance.never_decided"]
+    assert (finding.about, f"all {(labels == 0).sum()} such" in finding.message) == (["0"], True)

@@ -79,9 +79,11 @@ def test_intervals_hold_under_heavy_tails(draw, variance):
 def test_two_sentinels_that_ruin_the_fit_are_named(column):
     test = made_up(3000, seed=2)
     test.loc[[5, 9], column] = 999
-    evidence = run("performance", true_function, test)
+    audit = audit_with("performance", true_function, None, test, model_spec=FUNCTION)
+    evidence, [table] = audit.evidence["performance"], audit.gathered.annex.exhibits["performance"]
     [finding] = [f for f in evidence.findings if f.code == "performance.extreme_errors"]
-    assert (finding.severity, finding.cases) == ("warning", ["test:5", "test:9"])
+    assert (finding.severity, {row[0] for row in table.rows}) == ("warning", {"test:5", "test:9"})
+    assert "test:5" not in evidence.model_dump_json()
     assert "R² is" in evidence.answer
 
 
