@@ -1,8 +1,8 @@
 """Sort cases into groups whose names and sizes are safe to print. Plugins may use this."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -18,6 +18,11 @@ _HOSTING = " (with rare values)"
 _MOST_NUMBERS_AS_CATEGORIES = 12
 _MOST_WORDS_AMONG_NUMBERS = 8
 _BANDS = 4
+_UNRECORDED = re.compile(
+    r"\(?missing\)?|\?|n/a|unknown\b.*|un(recorded|specified|disclosed)|declined"
+    r"|not (known|recorded|stated|specified|given)|prefer not to say",
+    re.IGNORECASE,
+)
 _NUMBER = r"([-+]?\d*\.?\d+(?:e[-+]?\d+)?)"
 # Each spelling of a number, with the side of it on which the true value may lie.
 _SPELLINGS = {
@@ -44,6 +49,11 @@ class Group:
         """A pool of rare values is no group of people, so it is shown but not judged."""
         return any(key.endswith(f"={RARE}") for key in self.keys)
 
+    @property
+    def is_unrecorded(self) -> bool:
+        """Its people may belong to any group, so clearing it clears none of those."""
+        return any(_UNRECORDED.fullmatch(key.rpartition("=")[2]) for key in self.keys)
+
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
@@ -58,6 +68,10 @@ class Grouping:
     train_codes: Indices | None = None
     unhidden: "Grouping | None" = None
     """The same column with each rare value as a group, if it has any. This is personal."""
+    unbanded: "Grouping | None" = None
+    """If whole numbers were cut at the quartiles: each common one in order, then the rest."""
+    trained: Mapping[Group, int] = field(default_factory=dict)
+    """How many people each group has in training, before any is pooled. This is personal."""
 
     def members(self) -> list[Indices]:
         order = np.argsort(self.codes, kind="stable")
@@ -97,7 +111,30 @@ def by_column(subject: Subject, column: str, edges: Sequence[float] | None = Non
         _group(subject, column, name, at + 1 if at < quartiles else None)
         for at, name in enumerate([*names, *distinct])
     ]
-    return _hide_rare(subject, column, groups, bands[codes])
+    grouping = _hide_rare(subject, column, groups, bands[codes])
+    if quartiles and not np.any(numbers[np.isfinite(numbers)] % 1):
+        plain = np.where(sides == 0, numbers, np.nan)[codes[: len(test)]]
+        grouping = replace(grouping, unbanded=_unbanded(subject, grouping, plain))
+    if subject.train is not None:
+        sizes = count_people(bands[codes[len(test) :]], subject.train.people, len(groups))
+        trained = {groups[at]: int(sizes[at]) for at in np.flatnonzero(sizes)}
+        grouping = replace(grouping, trained=trained)
+    return grouping
+
+
+def _unbanded(subject: Subject, banded: Grouping, numbers: Floats) -> Grouping | None:
+    """A number that all but fills its band is left to it: subtraction would reveal the rest."""
+    [column], people = banded.columns, subject.test.people
+    values, first, codes = np.unique(numbers, return_index=True, return_inverse=True)
+    sizes = count_people(codes, people, len(values))
+    beside = banded.people[banded.codes[first]] - sizes
+    is_common = np.isfinite(values) & (np.minimum(sizes, beside) >= LEAST_PEOPLE_SHOWN)
+    if not is_common.any():
+        return None
+    names = [subject.words.value(column, float(value)) for value in values[is_common]]
+    groups = [_group(subject, column, name) for name in (*names, "(others)")]
+    codes = np.where(is_common, is_common.cumsum() - 1, len(names))[codes]
+    return Grouping((column,), groups, codes, count_people(codes, people, len(groups)))
 
 
 def read_numbers(values: pd.Series) -> tuple[Floats, Floats]:

@@ -14,6 +14,8 @@ from auditkit_subgroups.measures import Measure
 
 # A group is not tested where even its most extreme result would be as likely as this (Tarone).
 _MOST_LIKELY_EXTREME = 0.01
+# The first sees many people who are somewhat off, and the second a few who are far off.
+_HIGH_QUANTILES = (0.75, 0.95)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +71,15 @@ def contrast(
     p_values[is_small | ~tested] = np.nan
     if measure.spread is not None and is_small.any():
         # A few amounts are far from normal. Whether each is among the highest can be counted.
-        is_high = measure.values > np.quantile(values, 0.5 if measure.is_two_sided else 0.75)
-        exact = contrast(replace(measure, values=is_high), every, sizes, is_small)
-        p_values[is_small] = exact.p_values[is_small]
+        amounts = measure.values.astype(float)
+        sides = [amounts, -amounts] if measure.is_two_sided else [amounts]
+        tails = [
+            replace(measure, name="high", values=side > edge)
+            for side in sides
+            for edge in np.quantile(side, _HIGH_QUANTILES)
+        ]
+        exact = np.fmin.reduce([contrast(high, every, sizes, is_small).p_values for high in tails])
+        p_values[is_small] = len(tails) * exact[is_small]
     excess = np.abs(own - rest) if measure.is_two_sided else own - rest
     return Contrast(own, rest, p_values, excess + special.ndtri(tail) * errors, errors)
 

@@ -31,7 +31,10 @@ def exhibits(study: Study) -> Result:
 
 def _error_bars(groupings: Sequence[Grouping], errors: Measure, min_people: int) -> Bars:
     bars = [
-        Bar(label=group.shown if enough else f"{group.shown} (not judged)", **rate.model_dump())
+        Bar(
+            label=group.shown if enough else f"{group.shown} (not judged)",
+            **rate.model_dump(),
+        )
         for grouping in groupings
         for group, rows, enough in zip(
             grouping.groups, grouping.members(), judged(grouping, min_people), strict=True
@@ -42,8 +45,11 @@ def _error_bars(groupings: Sequence[Grouping], errors: Measure, min_people: int)
     if not errors.is_rate:
         caption = "How far the model's predictions are from the recorded amounts in each group."
     if len(bars) > _MOST_BARS:
-        noun = "rates" if errors.is_rate else "errors"
-        caption += f" Of {len(bars)} groups, these have the most surely high {noun}."
+        noun = "error rates" if errors.is_rate else "errors"
+        caption += (
+            f" The chart has room for {_MOST_BARS} groups, and shows those with the highest {noun} "
+            "after allowing for chance."
+        )
         kept = sorted(range(len(bars)), key=lambda at: -(bars[at].low or 0))[:_MOST_BARS]
         bars = [bars[at] for at in sorted(kept)]
     axis = f"{errors.label} ({errors.unit})" if errors.unit else errors.label
@@ -101,11 +107,12 @@ def _small_group_tables(study: Study, grouping: Grouping, number: int) -> list[T
     listed |= {
         gap.group: gap.rows
         for gap in study.material
-        if gap.grouping.columns == grouping.columns and gap.is_nameless
+        if gap.grouping.columns == grouping.columns and (gap.is_nameless or gap.is_code)
     }
+    kind = "single values" if grouping.unbanded else "small groups"
     return [
         Table(
-            title=f"{topic} by {study.subject.words.column(column)}, for small groups",
+            title=f"{topic} by {study.subject.words.column(column)}, for {kind}",
             columns=_headings(measures),
             rows=[_row(study, group, rows, False, measures) for group, rows in listed.items()],
             detail=True,

@@ -7,8 +7,9 @@ import numpy as np
 from auditkit import wording
 from auditkit.grouping import LEAST_PEOPLE_SHOWN, RARE
 from auditkit.plugin import Finding, Result
+from auditkit_subgroups.coverage import coverage
 from auditkit_subgroups.gaps import ERRORS, Comparison, Study
-from auditkit_subgroups.groups import POOL, judged
+from auditkit_subgroups.groups import POOL, comparable, judged
 from auditkit_subgroups.sizes import metrics_of
 
 
@@ -19,18 +20,33 @@ def error_gaps(study: Study) -> Result:
     )
     groups = {gap.group for gap in study.material if gap.measure.name in ERRORS}
     failing = sum(group.value != POOL for group in groups) or len(groups)
-    enough = sum(judged(g, study.min_people).sum() for g in (*study.columns, *study.crossed))
-    worse = "clearly and materially worse than everyone else in errors or " + (
-        "bias" if study.subject.is_regression else "calibration"
-    )
-    answer = "No group is large enough to judge."
+    worse = "clearly and materially worse than everyone else"
+    answer = "No two groups could be compared."
     if failing:
         answer = f"{wording.count(failing, 'group fares', 'groups fare')} {worse}."
-    elif enough:
-        answer = (
-            f"Of the {wording.count(enough, 'group')} large enough to judge, none fares {worse}."
+    elif compared := _compared(study):
+        answer = f"Of the {compared} large enough to judge, none fares {worse}"
+        extents = [coverage(study, each, study.errors).extent for each in study.columns]
+        answer += (
+            ", but too many people were left out to rule out a gap."
+            if "partial" in extents
+            else "."
         )
     return Result(answer=answer, findings=_warnings(study, ERRORS, "gap", action))
+
+
+def _compared(study: Study) -> str:
+    """How many groups the answer speaks for, if any."""
+    whole = sum(comparable(grouping, study.min_people).sum() for grouping in study.columns)
+    crossed = sum(
+        bool(is_judged) and not group.is_unrecorded
+        for grouping in study.crossed
+        for group, is_judged in zip(
+            grouping.groups, judged(grouping, study.min_people), strict=True
+        )
+    )
+    also = f" and {wording.count(crossed, 'combination')} of two groups" if crossed else ""
+    return wording.count(whole, "group") + also if whole else ""
 
 
 def adverse_impact(study: Study) -> Result:
@@ -39,7 +55,7 @@ def adverse_impact(study: Study) -> Result:
         "impact does as well. Otherwise change the model or its cut-off."
     )
     findings = _warnings(study, ["refusal_rate"], "adverse_impact", action)
-    answer = "The refusals fail the four-fifths rule." if findings else ""
+    answer = "A group is refused more often than the four-fifths rule allows." if findings else ""
     return Result(answer=answer, findings=findings)
 
 
@@ -119,9 +135,11 @@ def _key(gap: Comparison) -> str:
 
 
 def _who(study: Study, gap: Comparison) -> str:
+    if gap.group.value in (POOL, RARE) and not gap.is_crossed:
+        return f"the small groups of {study.name(gap.grouping)} taken together"
     if not gap.is_nameless:
         return f"the group “{gap.group.shown}”"
-    return f"a group of fewer than {LEAST_PEOPLE_SHOWN} people by {study.name(gap.grouping)}"
+    return f"a group of fewer than {LEAST_PEOPLE_SHOWN} people in {study.name(gap.grouping)}"
 
 
 def _fault(study: Study, gap: Comparison) -> str:

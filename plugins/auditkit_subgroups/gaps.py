@@ -18,7 +18,7 @@ ERRORS = ("error_rate", *CLASS_RATES, "calibration", "mean_error", "bias")
 FOUR_FIFTHS = 0.8
 # The plainest question, the error rate of a whole group, gets most of the 5%. Adding columns,
 # measures or small groups then costs it little power.
-_SHARES = {"main": 0.75, "small": 0.1, "other": 0.12, "small intersection": 0.03}
+_SHARES = {"main": 0.75, "small": 0.1, "other": 0.12, "small intersection": 0.03, "code": 0.05}
 _LEAST_DIFFERENCE, _LARGE_DIFFERENCE, _LEAST_BIAS = 0.02, 0.1, 0.05
 _LEAST_SHARE_OF_THE_SPREAD = 0.1
 _SHUFFLES, _MOST_ALARMS = 40, 8
@@ -39,6 +39,8 @@ class Comparison:
     is_judged: bool
     against: Group | None = None
     """The group that `rest` is of, if it is not everyone else."""
+    is_code: bool = False
+    """Whether the group is one whole number within a band."""
 
     @property
     def group(self) -> Group:
@@ -59,6 +61,8 @@ class Comparison:
 
     @property
     def family(self) -> str:
+        if self.is_code:
+            return "code"
         if not self.is_judged:
             return "small intersection" if self.is_crossed else "small"
         is_plain = self.measure.is_main or self.measure.name == "refusal_rate"
@@ -107,6 +111,7 @@ class Study:
     def is_secret(self, comparison: Comparison) -> bool:
         """Whether its figures could give away the results of a few people."""
         is_blank = comparison.group in self.withheld or comparison.group.value == POOL
+        is_blank |= comparison.is_code
         return comparison.is_nameless or (comparison.measure.tells_classes and is_blank)
 
 
@@ -189,8 +194,8 @@ def shuffle_check(
     return Check(
         name="shuffled_groups",
         passed=alarms <= _MOST_ALARMS,
-        message=f"With the groups dealt out at random, the test of {tested} raised an alarm in "
-        f"{alarms} of {_SHUFFLES} trials; up to 2 are expected, and {_MOST_ALARMS} allowed.",
+        message=f"With people put into groups at random, the test of {tested} raised a false alarm "
+        f"in {alarms} of {_SHUFFLES} trials. Up to 2 are expected, and {_MOST_ALARMS} allowed.",
         value=alarms,
         limit=_MOST_ALARMS,
     )

@@ -19,6 +19,13 @@ def judged(grouping: Grouping, min_people: int) -> stats.Flags:
     return enough
 
 
+def comparable(grouping: Grouping, min_people: int) -> stats.Flags:
+    """The judged groups that say who their people are, if there are two to compare."""
+    known = judged(grouping, min_people) & [not g.is_unrecorded for g in grouping.groups]
+    flags: stats.Flags = known & (known.sum() > 1)
+    return flags
+
+
 def is_rare(grouping: Grouping) -> stats.Flags:
     rare: stats.Flags = (grouping.people > 0) & (grouping.people < LEAST_PEOPLE_SHOWN)
     return rare

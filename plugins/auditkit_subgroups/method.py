@@ -17,6 +17,7 @@ from auditkit.grouping import (
 )
 from auditkit.plugin import Context, InputError, Method, NotApplicable, Result, Settings
 from auditkit_subgroups import findings, gaps
+from auditkit_subgroups.codes import compare_codes
 from auditkit_subgroups.coverage import examinations
 from auditkit_subgroups.exhibits import exhibits
 from auditkit_subgroups.gaps import Comparison, Study
@@ -128,6 +129,8 @@ def _study(context: Context[SubgroupSettings]) -> Study:
             "No group has enough people among the test cases to be tested, and "
             f"{LEAST_PEOPLE_SHOWN} others to compare with."
         )
+    for numbers in filter(None, (grouping.unbanded for grouping in columns)):
+        comparisons += compare_codes(numbers, tested, least)
     clear = [
         comparison
         for names in _QUESTIONS
@@ -148,17 +151,22 @@ def _compare(
 def _procedure(study: Study) -> dict[str, str]:
     tests = sum(comparison.measure.name in gaps.ERRORS for comparison in study.comparisons)
     procedure = {
-        "Comparisons": f"{tests:,}, each of one group against everyone else, with the chance of "
-        "any false alarm held to 5% (weighted Holm).",
-        "Small groups": f"Those of fewer than {study.min_people} people get an exact test, singly "
-        "and pooled. They can be found worse, but are never cleared.",
-        "Rare values": f"Those of fewer than {LEAST_PEOPLE_SHOWN} people are shown pooled; a pool "
-        "that small joins the largest group.",
+        "Comparisons": f"{tests:,}, each of one group against everyone else. The chance of any "
+        "false alarm among them is held to 5% (weighted Holm).",
+        "Small groups": f"A group of fewer than {study.min_people} people is tested alone, and "
+        "together with the other small ones. It can be found to fare worse, but is never cleared.",
+        "Rare values": f"A group of fewer than {LEAST_PEOPLE_SHOWN} people is not named. Such "
+        "groups are shown together as “rare values”, or with the largest group if still too few.",
     }
     if banded := [
         study.name(grouping)
         for grouping in study.columns
         if any(group.band for group in grouping.groups)
     ]:
-        procedure["Cut at the quartiles, as quantities and not codes"] = ", ".join(banded)
+        procedure["Cut into ranges at the quartiles"] = ", ".join(banded)
+    if any(grouping.unbanded for grouping in study.columns):
+        procedure["Single numbers"] = (
+            f"A whole number that {LEAST_PEOPLE_SHOWN} people share is also tested alone, in case "
+            "it is a code."
+        )
     return procedure

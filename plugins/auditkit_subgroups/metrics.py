@@ -64,6 +64,15 @@ def _widest(
     """The metric for each column and for them all, and the exact gaps that they do not show."""
     measure, is_ratio = study.measures[MEASURE_OF[name]], name.endswith("ratio")
     clear = [gap for gap in study.clear if gap.measure.name == measure.name]
+    if measure.name == "bias":
+        # A small group with clearly larger errors counts, even if their direction is less sure.
+        clear += [
+            gap
+            for gap in study.clear
+            if gap.measure.is_main
+            and not gap.is_judged
+            and all(c.group != gap.group for c in clear)
+        ]
     is_goal = measure.is_main or measure.name == "refusal_rate"
     if measure.name == "refusal_rate":
         measure = replace(measure, values=~measure.values.astype(bool))
@@ -102,8 +111,8 @@ def _widest(
             _worst([within, *(g.bound for g in crossed if g.is_rounded)], is_ratio) != within
         )
         if overall != within:
-            note = f"{name} allows for an intersection that clearly differs from everyone else."
-            sought = f"Gaps in the {measure.label.lower()} of intersections"
+            note = "The figure allows for a combination of two groups that clearly stands out."
+            sought = f"Gaps in the {measure.label.lower()} for combinations of two groups"
             examined.append(Examination(sought=sought, covers=[name], cases=size, note=note))
         if measure.name not in ERRORS:
             # Decisions are compared by one attribute at a time, so only the far end moves.
@@ -133,7 +142,7 @@ def _label(study: Study, name: str, is_rounded: bool) -> str:
         return f"Lowest {measured} over the highest" + ", at most" * is_rounded
     if is_rounded:
         return f"Gap in {measured}, at least: some groups' figures are in the annex only"
-    return f"Widest judged gap in {measured}"
+    return f"Widest gap in {measured} between the groups that were judged"
 
 
 def _within_column(
@@ -150,7 +159,8 @@ def _within_column(
         for at in np.flatnonzero(enough)
     ]
     compared += [(gap.rows, study.is_secret(gap)) for gap in small]
-    pairs = len((grouping.unhidden or grouping).groups) * int(enough.sum()) if small else 0
+    among = [grouping.unhidden or grouping, *(gap.grouping for gap in small)]
+    pairs = max(len(each.groups) for each in among) * int(enough.sum()) if small else 0
     if (exact := widest_gap(measure, [rows for rows, _ in compared], is_ratio, pairs)) is None:
         return None
     shown = [rows for rows, is_secret in compared if not is_secret]
@@ -201,7 +211,7 @@ def _noise(
     members = grouping.members()
     large = [members[at] for at in np.flatnonzero(judged(grouping, 2 * study.min_people))]
     settled = gap
-    if len(large) < len(members) or grouping.unhidden:
+    if len(large) < len(members) or grouping.unhidden or grouping.unbanded:
         settled = widest_gap(measure, large, is_ratio) or gap
     low, high = stats.ends(gap)
     # One end may be cut off at "no gap", so the further one gives the error.

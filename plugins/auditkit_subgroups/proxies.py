@@ -21,9 +21,8 @@ from auditkit.plugin import (
     Rows,
     Subject,
     Table,
-    listing,
 )
-from auditkit_subgroups.coverage import coverage
+from auditkit_subgroups.coverage import coverage, listed
 from auditkit_subgroups.gaps import Study
 from auditkit_subgroups.groups import judged
 
@@ -81,7 +80,9 @@ def stand_ins(context: Context[Any], study: Study) -> Result:
         answer = f"{inputs} can stand in for a group."
     elif proxies:
         scope = "" if all(each.extent == "full" for each in examined) else " that could be judged"
-        answer = f"No other single input was found to stand in for a group{scope}."
+        answer = f"No single input was found to stand in for a group{scope}."
+        if any(column in sample.frame for column in subject.test.groups):
+            answer = f"{answer[:-1]}, though the model is given some groups directly."
     return Result(
         answer=answer,
         metrics=_metrics(proxies),
@@ -182,7 +183,7 @@ def _findings(subject: Subject, stand_ins: list[Proxy]) -> list[Finding]:
     words, findings = subject.words, []
     for attribute in dict.fromkeys(proxy.attribute for proxy in stand_ins):
         top, *others = (proxy for proxy in stand_ins if proxy.attribute == attribute)
-        also = listing([words.column(proxy.column) for proxy in others], 3)
+        also = listed([words.column(proxy.column) for proxy in others], "inputs")
         findings.append(
             Finding(
                 code="subgroups.proxy",
@@ -190,7 +191,11 @@ def _findings(subject: Subject, stand_ins: list[Proxy]) -> list[Finding]:
                 message=f"The input “{words.column(top.column)}” alone tells the group "
                 f"“{top.group.shown}” from everyone else, with an AUC of "
                 f"{wording.estimate(top.auc, 2)}"
-                + (f"; {also} can also stand in for {words.column(attribute)}." if others else "."),
+                + (
+                    f"; {also} can also stand in for “{words.column(attribute)}”."
+                    if others
+                    else "."
+                ),
                 action="See how much the model relies on such an input. Remove it, or record why "
                 "it is needed although it reveals the group.",
                 about=[*(proxy.column for proxy in (top, *others)), attribute],

@@ -18,6 +18,11 @@ WARNED_OF = (*ERRORS, "refusal_rate")
 _LEAST_PEOPLE_FOLLOWED = 2 * LEAST_PEOPLE_SHOWN
 # Another sample may round a quartile the other way, which swaps some of a band's people.
 _SHARE_THAT_AN_EDGE_MOVES = 0.1
+_SUSPECT_LEVEL = 0.2
+# Among many codes, one that is barely warned of may well have looked ordinary in the baseline.
+_SURE_LEVEL_OF_A_CODE = 0.0003
+# At the levels that a baseline tests at, this makes one grade noise, and two a change.
+_ERROR_OF_A_GRADE = 0.3
 
 
 def gap_sizes(study: Study) -> Result:
@@ -32,6 +37,9 @@ def gap_sizes(study: Study) -> Result:
         for grouping in (*study.columns, *study.crossed)
         for measure in measures
     }
+    for grouping in (*study.columns, *study.crossed):
+        among = [c for measure in measures for c in compared[grouping.columns, measure.name]]
+        metrics[_grade_name(grouping)] = _grade(study, among)
     for grouping in (each for each in study.columns if len(each.groups) > 1):
         for group, rows in zip(grouping.groups, grouping.members(), strict=True):
             metrics |= {
@@ -45,6 +53,7 @@ def gap_sizes(study: Study) -> Result:
 def metrics_of(study: Study, gaps: Sequence[Comparison]) -> list[str]:
     """With a column go all its groups, so that one that goes bad is not hidden by a worse one."""
     names = [_excess_name(gap.measure, gap.grouping) for gap in gaps]
+    names += [_grade_name(gap.grouping) for gap in gaps if _is_small(gap, study.min_people)]
     flagged = {(gap.grouping.columns, gap.measure.name): gap.measure for gap in gaps}
     names += [
         _level_name(measure, grouping, group)
@@ -61,6 +70,30 @@ def _excess_name(measure: Measure, grouping: Grouping) -> str:
     return f"excess.{measure.name}.{' & '.join(grouping.columns)}"
 
 
+def _grade_name(grouping: Grouping) -> str:
+    return f"excess.small_groups.{' & '.join(grouping.columns)}"
+
+
+def _is_small(comparison: Comparison, least: int) -> bool:
+    return comparison.is_code or bool(comparison.grouping.people[comparison.at] < least)
+
+
+def _grade(study: Study, comparisons: Sequence[Comparison]) -> Metric:
+    """2 if a small group is warned of, 1 if one is suspect, and 0 if none is.
+
+    Two samples of a few people hardly ever differ beyond noise. So a warning on them is put down to
+    chance only if the baseline showed some sign of it, where the group may have been larger.
+    """
+    small = [c for c in comparisons if _is_small(c, 2 * study.min_people)]
+    is_warned_of = any(
+        c.p_value * len(small) < _SURE_LEVEL_OF_A_CODE or not c.is_code
+        for c in small
+        if _is_small(c, study.min_people) and c in study.material
+    )
+    value = 2 if is_warned_of else int(any(c.p_value * len(small) < _SUSPECT_LEVEL for c in small))
+    return Metric(value=value, low=value, high=2, standard_error=_ERROR_OF_A_GRADE)
+
+
 def _level_name(measure: Measure, grouping: Grouping, group: Group) -> str:
     key = group.keys[0] if group.band is None else f"{grouping.columns[0]}=band {group.band}"
     return f"group.{measure.name}.{key}"
@@ -71,7 +104,11 @@ def _excess(study: Study, measure: Measure, comparisons: Sequence[Comparison]) -
 
     A lower bound does not jump when a group becomes large enough to judge.
     """
-    told = [c for c in comparisons if c.people >= LEAST_PEOPLE_SHOWN or c in study.material]
+    told = [
+        c
+        for c in comparisons
+        if (c.people >= LEAST_PEOPLE_SHOWN and not c.is_code) or c in study.material
+    ]
     value = error = 0.0
     if told:
         top = max(told, key=lambda c: (c.sure_excess, c.standard_error))

@@ -1,5 +1,7 @@
 """Rules and baselines on groups, with decisions that the tests lay down case by case."""
 
+from itertools import count
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,6 +108,50 @@ def test_a_small_group_of_amounts_that_are_far_off_breaks_the_rules():
     assert outcomes(judge(test, NO_GAP, at_most("bias_gap", 0.5), spec=spec)) == ["broken"] * 2
 
 
+@pytest.mark.parametrize(("people", "error"), [(9, 6), (9, -6), (3, 6)])
+def test_a_few_amounts_that_are_far_off_break_the_rule_on_bias(people, error):
+    rng, site = np.random.default_rng(0), np.repeat(["east", "west", "isle"], [500, 500, people])
+    test = pd.DataFrame({"risk": rng.normal(size=len(site)), "site": site})
+    test["y"] = test["risk"] + rng.normal(0, 0.3, len(site)) + error * (site == "isle")
+    spec = {"columns": ["risk"], "task": "regression"}
+    assert outcomes(judge(test, NO_GAP, at_most("bias_gap", 0.5), spec=spec)) == ["broken"] * 2
+
+
+@pytest.mark.parametrize("blank", [None, " ", "?", "Unknown"])
+@pytest.mark.parametrize(
+    ("others", "unrecorded", "outcome"),
+    [
+        (LARGE, (1000, 0.15), "undecided"),
+        ({"east": (4000, 0.15)}, (100, 0.15), "undecided"),
+        (LARGE, (120, 0.15), "met"),
+        (LARGE, (1000, 0.5), "broken"),
+    ],
+    ids=["many", "beside one group", "few", "faring badly"],
+)
+def test_people_whose_group_is_not_recorded_are_not_cleared(blank, others, unrecorded, outcome):
+    test = sites(**others, blank=unrecorded)
+    test.loc[test.site == "blank", "site"] = blank
+    audit = judge(test, NO_GAP, at_most("error_rate_gap", 0.2))
+    assert outcomes(audit) == [outcome] * 2
+    assert "“site” is not recorded for" in record(audit).answer
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested", "outcome", "words"),
+    [
+        (4000, 0, "undecided", "“isle” had training cases but no test cases"),
+        (4000, 5, "undecided", "50% of the people in the training data"),
+        (40, 0, "met", "“isle” had training cases but no test cases"),
+    ],
+)
+def test_a_group_that_the_test_lacks_is_not_cleared(trained, tested, outcome, words):
+    train, test = sites(1, **LARGE, isle=(trained, 0.15)), sites(**LARGE, isle=(tested, 0.15))
+    sections = {"model_spec": SPEC, "data": {"groups": ["site"]}, "rules": [NO_GAP]}
+    [rule] = audit_with("subgroups", risk, train, test, **sections).judgement.rules
+    assert rule.outcome == outcome
+    assert words in rule.explanation
+
+
 def test_a_rule_that_is_met_says_whom_it_leaves_out():
     audit = judge(sites(**LARGE, skerry=(20, 0.15)), *GAP_RULES)
     assert outcomes(audit) == ["met"] * 3
@@ -140,7 +186,7 @@ def test_a_sensitivity_over_a_few_cases_is_tested_and_in_the_annex():
 def test_a_sensitivity_that_cannot_be_judged_is_not_cleared():
     audit = judge(from_counts(a=(85, 15, 15, 85), b=(6, 2, 1, 25)), NO_GAP)
     assert outcomes(audit) == ["undecided"]
-    assert "too few cases to judge the false negative rate: “b”" in record(audit).answer
+    assert "the false negative rate of “b” rests on too few cases" in record(audit).answer
 
 
 def test_a_gap_that_leaves_out_blanked_groups_is_not_called_the_widest():
@@ -162,7 +208,7 @@ def test_an_intersection_that_fares_badly_breaks_the_rule_on_all_columns():
     rules = at_most("error_rate_gap", 0.15), at_most("error_rate_gap.sex", 0.15)
     assert outcomes(judge(test, *rules)) == ["broken", "met"]
     [rule] = judge(test, rules[0], settings={"intersections": False}).judgement.rules
-    assert "Intersections were not examined" in rule.explanation
+    assert "Combinations of two groups were not examined" in rule.explanation
 
 
 def test_a_sound_model_meets_group_rules_on_german_credit(data_folder):
@@ -204,6 +250,24 @@ def test_codes_are_not_cut_into_bands():
     test = drawn(np.where(site == 7, 0.5, 0.15), site=site)
     for table, bands in [(test, {"site": []}), (test.astype({"site": str}), {})]:
         assert "site=7" in record(judge(table, settings={"bands": bands})).findings[0].about
+
+
+@pytest.mark.parametrize("bad", [[107], [100], [107, 108]])
+def test_a_bad_code_does_not_hide_in_its_band(bad):
+    site = 100 + np.arange(6000) % 60
+    audit = judge(drawn(np.where(np.isin(site, bad), 0.55, 0.15), site=site), *GAP_RULES)
+    assert outcomes(audit) == ["broken"] * 3
+    assert {f"site={code}" for code in bad} <= set(record(audit).findings[0].about)
+    assert ("Errors by site, for single values", str(bad[0])) in annex_rows(audit)
+
+
+def test_a_trend_in_age_is_left_to_the_bands():
+    for seed in range(5):
+        age = np.random.default_rng(seed + 10).integers(18, 80, 6000)
+        test = drawn(age / 200, seed, age=age)
+        whole, fractional = (record(judge(each)) for each in (test, test.assign(age=age + 0.001)))
+        assert [f.about for f in whole.findings] == [f.about for f in fractional.findings] != []
+        assert [e.title for e in whole.exhibits] == [e.title for e in fractional.exhibits]
 
 
 def refusing(**sizes_and_approved):
@@ -250,6 +314,7 @@ def test_adverse_impact_at_an_intersection_alone_is_not_cleared():
 def test_the_adverse_decision_is_never_guessed():
     audit = judge(refusing(a=(500, 400), b=(500, 400)), *FOUR_FIFTHS)
     assert outcomes(audit) == ["undecided"] * 2
+    assert [each.cases for each in record(audit).examinations("adverse_impact")] == [0]
     assert all("[vocabulary] refusal" in rule.explanation for rule in audit.judgement.rules)
 
 
@@ -305,6 +370,7 @@ def test_the_order_of_rows_and_the_names_of_groups_play_no_part(person):
 @pytest.fixture
 def changes(tmp_path):
     """The effects of the changes from one test set to another."""
+    numbers = count()
 
     def between(*tables):
         groups = [column for column in tables[0] if column not in ("risk", "y")]
@@ -315,8 +381,8 @@ def changes(tmp_path):
             "run": {"only": ["subgroups"]},
         }
         dossiers = [
-            auditkit.check(file, tmp_path / name, model=risk, test=table)
-            for name, table in zip(("old", "new"), tables, strict=True)
+            auditkit.check(file, tmp_path / str(next(numbers)), model=risk, test=table)
+            for table in tables
         ]
         return {c.effect for c in auditkit.diff(*dossiers).changes if c.kind != "subject"}
 
@@ -339,6 +405,21 @@ def test_a_further_group_that_goes_bad_is_a_regression(changes, further):
     known = {"a": (1000, 0.95), "b": (1000, 0.1)}
     before, after = sites(0, **known, c=(further[0], 0.1)), sites(1, **known, c=further)
     assert "worse" in changes(before, after)
+
+
+def test_a_tiny_group_that_goes_bad_is_a_regression_unless_it_was_already_suspect(changes):
+    sound, suspect, bad = (
+        from_counts(a=(700, 300, 300, 700), b=(700, 300, 300, 700), isle=(4 - n, n, n, 4 - n))
+        for n in (1, 3, 4)
+    )
+    assert "worse" in changes(sound, bad)
+    assert changes(suspect, bad) == {"changed"}
+
+
+def test_a_code_that_goes_bad_within_its_band_is_a_regression(changes):
+    site = np.arange(4000) % 40
+    rates = [np.where(site == 7, rate, 0.15) for rate in (0.15, 0.5)]
+    assert "worse" in changes(*(drawn(each, seed, site=site) for seed, each in enumerate(rates)))
 
 
 def test_a_warning_that_chance_raises_is_no_regression(changes):
