@@ -21,6 +21,7 @@ from auditkit.evidence.records import Evidence, Retest
 from auditkit.policy.baseline import Baseline, Side, compare
 from auditkit.policy.rules import in_words
 from auditkit.policy.verdict import Retester, judge
+from auditkit.subject.fresh_imports import leaving_no_modules
 from auditkit.subject.subject import Subject
 
 Value = TypeVar("Value")
@@ -37,7 +38,8 @@ class Audit:
     @cached_property
     def subject(self) -> Subject:
         """After an audit with time limits, which ran in another process, this loads it here."""
-        return self.bench().subject
+        with leaving_no_modules():
+            return self.bench().subject
 
     @property
     def verdict(self) -> Verdict:
@@ -83,6 +85,7 @@ def load_with(setup: Setup, options: Options) -> Workbench:
         )
 
 
+@leaving_no_modules()
 def work_on(
     setup: Setup, options: Options, work: Callable[[Workbench, Journal], Value], journal: Journal
 ) -> Value:
@@ -95,6 +98,7 @@ def work_on(
     return under_limits(work, recipe, journal, options.get("progress") or Progress())
 
 
+@leaving_no_modules()
 def conduct(setup: Setup, options: Options) -> Audit:
     work = partial(
         _audit, options.get("cache", False), options.get("cluster"), options.get("baseline")

@@ -14,7 +14,7 @@ from auditkit.subject.files import existing, load_function
 from auditkit.subject.fresh_imports import loading, running
 from auditkit.subject.loaders import Loaded, ModelLoader
 from auditkit.subject.model import Model
-from auditkit.subject.own_code import OWN_CODE, code_digests
+from auditkit.subject.own_code import OWN_CODE, UNKNOWN_CODE, code_digests
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class ModelLoading:
             found = self._named() if in_memory is None else Loaded(in_memory)
             model = self._adopt(found) if isinstance(found, Loaded) else found
         if code := imports.digests():
-            model.identity = _with_code(model.identity, code)
+            model.identity = _with_code(model.identity, code, imports.gaps())
         for key in ("rounds", "categories"):
             if getattr(self.config.model, key) and key not in model.honours:
                 raise InputError(f"remove [model] {key}: it is for XGBoost and LightGBM models")
@@ -59,6 +59,9 @@ class ModelLoading:
         name = self.config.model.weights
         weights = [existing(self.folder, name, "model.weights")] if name else []
         factory, code = load_function(self.folder, reference, "model.factory")
+        with loading() as imports:  # what the factory itself imports is seen as it runs
+            seen = (code, reference.rpartition(":")[2])
+            imports.unknown = [place for place in imports.unknown if place[::2] != seen]
         build = partial(_build, factory, reference, code.parent)
         files = code_digests(code) | {path.name: file_digest(path) for path in weights}
         return Loaded(build(0), files, [path.name for path in weights], build=build)
@@ -83,12 +86,14 @@ class ModelLoading:
         return InputError(f"cannot load {what}: the installed loaders read {known}")
 
 
-def _with_code(identity: ModelIdentity, code: dict[str, str]) -> ModelIdentity:
+def _with_code(identity: ModelIdentity, code: dict[str, str], gaps: list[str]) -> ModelIdentity:
     """Whichever loader ran it, the user's code is part of the model."""
     digest = identity.digest
     if digest and (further := sorted(code.items() - identity.files.items())):
         digest = combined_digest(digest, further)
     facts = identity.facts | {OWN_CODE: ", ".join(sorted(code))}
+    if gaps:
+        facts[UNKNOWN_CODE] = "; ".join(gaps)
     return identity.model_copy(
         update={"digest": digest, "files": identity.files | code, "facts": facts}
     )

@@ -17,7 +17,7 @@ from auditkit.evidence.manifest import (
     ModelIdentity,
 )
 from auditkit.signing.report import Verification
-from auditkit.subject.own_code import OWN_CODE, is_code
+from auditkit.subject.own_code import OWN_CODE, UNKNOWN_CODE, holds_libraries, is_code
 
 _FILE_MANAGERS_NOTES = (".DS_Store", "Thumbs.db", "desktop.ini")
 """Finder and Explorer leave these in a folder that a reviewer merely looks at."""
@@ -59,9 +59,19 @@ def check_model(
     if digest and digest not in weights.values():
         report.problems.append(f"{model}: not the audited model, which is {listing(weights)}")
         return
+    if gaps := identity.facts.get(UNKNOWN_CODE):
+        report.problems.append(
+            f"{model}: its code was not checked in full, since it chooses code as it runs "
+            f"({gaps}); name that code with literal text, and audit again"
+        )
     others = identity.files
     if code or OWN_CODE in identity.facts:
-        modules = {name: others[name] for name in others if is_code(name) and name not in weights}
+        listed = identity.facts.get(OWN_CODE, "").split(", ")  # `exec` runs a file of any name
+        modules = {
+            name: others[name]
+            for name in others
+            if (is_code(name) or name in listed) and name not in weights
+        }
         _check_code(model, modules, code, report)
         others = {name: others[name] for name in others if name not in modules}
     if model.is_dir():
@@ -82,11 +92,19 @@ def _check_code(
     missing, elsewhere = [], set()
     for name, digest in modules.items():
         places = ((folder, _imported_for(folder / name)) for folder in folders if _is_inside(name))
-        folder, file = next((place for place in places if place[1]), (home, None))
-        if file is None:
+        found = [(folder, file) for folder, file in places if file]
+        if not found:
             missing.append(name)
-        elif file_digest(file) != digest:
+            continue
+        folder, file = found[0]
+        copies = (copy for root, copy in found[1:] if not named and not holds_libraries(root))
+        if file_digest(file) != digest:
             report.problems.append(f"{file}: not the file that was audited")
+        elif other := next((copy for copy in copies if file_digest(copy) != digest), None):
+            report.problems.append(
+                f"{other}: not the file that was audited, though {file} is; "
+                "name the folder that ships with --code"
+            )
         elif folder not in (home, *named):
             elsewhere.add(str(folder))
     if missing:

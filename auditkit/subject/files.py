@@ -26,7 +26,10 @@ def load_function(folder: Path, reference: str, key: str) -> tuple[Callable[...,
         raise InputError(f'{key} must look like "net.py:build", not {reference!r}')
     path = existing(folder, name, key).resolve()
     alias = f"audited_{combined_digest(str(path))[:12]}"
-    with running(path.parent, script=path) as imports:
+    with running(path.parent) as imports:
+        if package := imports.add_script(path):
+            alias = f"{package}.{alias}"
+        imports.hide_earlier()
         loader = imports.loader(alias, path)
         spec = importlib.util.spec_from_loader(alias, loader)
         assert spec is not None

@@ -7,18 +7,21 @@ name that the process has imported before.
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import cache_from_source
 from inspect import getattr_static
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
+from auditkit.errors import InputError
 from auditkit.subject.own_code import OwnCode
 
 _lock = threading.RLock()
 _loading: ContextVar["Imports | None"] = ContextVar("loading", default=None)
 _running: ContextVar["Imports | None"] = ContextVar("running", default=None)
+_used: ContextVar["list[Imports] | None"] = ContextVar("used", default=None)
 
 
 class Imports(OwnCode):
@@ -31,8 +34,18 @@ class Imports(OwnCode):
         self._hidden: dict[str, dict[str, ModuleType]] = {}
 
     def loader(self, module: str, path: Path) -> SourceFileLoader:
-        self.imported.add(module.partition(".")[0])
         return _SourceLoader(module, str(path), self)
+
+    def _record(self, module: str, file: Path, start: str | None = None) -> None:
+        if file not in self._contents:
+            _drop_stale_bytecode(file)
+        super()._record(module, file, start)
+
+    def holds(self, folder: str) -> bool:
+        """Whether an entry of Python's path is there for this code."""
+        place = Path(folder).resolve()
+        files = (file.resolve() for file in self._contents)
+        return str(place) in self.added or any(file.is_relative_to(place) for file in files)
 
     def hide_earlier(self) -> None:
         """Set aside the user's modules that are imported already, and any of the same names."""
@@ -63,6 +76,29 @@ class Imports(OwnCode):
 
 
 @contextmanager
+def leaving_no_modules() -> Iterator[None]:
+    """A model's modules stay imported while it is audited. Then the caller's are its own again."""
+    modules, path = sys.modules.copy(), list(sys.path)
+    token = _used.set(used := list[Imports]())
+    try:
+        yield
+    finally:
+        _used.reset(token)
+        with _lock:
+            for imports in used:
+                tops = imports.packages | imports.imported
+                for name, module in sys.modules.copy().items():
+                    is_compiled = isinstance(_loader(module), ExtensionFileLoader)
+                    if name.partition(".")[0] in tops and not is_compiled:
+                        del sys.modules[name]
+                sys.modules.update({n: m for n, m in modules.items() if n.split(".")[0] in tops})
+                for entry in list(sys.path):
+                    if sys.path.count(entry) > path.count(entry) and imports.holds(entry):
+                        sys.path.remove(entry)
+                        imports.added.setdefault(str(entry), "")
+
+
+@contextmanager
 def loading(spared: Iterable[str] = ()) -> Iterator[Imports]:
     """Collect the user's code that runs meanwhile. `spared` names packages that are not theirs."""
     if imports := _loading.get():
@@ -70,22 +106,23 @@ def loading(spared: Iterable[str] = ()) -> Iterator[Imports]:
         return
     with _lock:
         imports = Imports(spared)
+        if (used := _used.get()) is not None:
+            used.append(imports)
         token = _loading.set(imports)
         try:
             yield imports
+            imports.follow(again=True)  # loading may have changed Python's path
         finally:
             _loading.reset(token)
             imports.restore_earlier()
 
 
 @contextmanager
-def running(*folders: Path, script: Path | None = None) -> Iterator[Imports]:
+def running(*folders: Path) -> Iterator[Imports]:
     """Let the user's code import from these folders, in this order, before Python's own path."""
     with loading() as imports:
         for folder in reversed(folders):
             imports.add_folder(folder)
-        if script:
-            imports.read("", script)
         imports.hide_earlier()
         if _Finder not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
@@ -123,6 +160,18 @@ class _Finder:
                 if isinstance(spec.loader, SourceFileLoader):
                     spec.loader = imports.loader(name, Path(spec.origin))
         return spec
+
+
+def _drop_stale_bytecode(file: Path) -> None:
+    """Code that is loaded by its path goes through Python's own loader, which would trust it."""
+    if file.suffix == ".py" and (cached := Path(cache_from_source(str(file)))).is_file():
+        loader = SourceFileLoader("", str(file))
+        with suppress(SyntaxError, ValueError, EOFError, ImportError):  # running it reports these
+            if loader.get_code("") != loader.source_to_code(file.read_bytes(), str(file)):
+                try:
+                    cached.unlink(missing_ok=True)
+                except OSError as error:
+                    raise InputError(f"remove {cached}: it is not what {file} says") from error
 
 
 def _importer(frame: FrameType | None) -> Imports | None:

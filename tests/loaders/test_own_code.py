@@ -193,3 +193,99 @@ def test_the_cache_and_verification_notice_an_edit_that_keeps_the_predictions(
     assert not auditkit.verify(out, trust, project / "m.joblib").ok
     assert not Path(ran).exists()
     assert auditkit.check(audit_file, tmp_path / "b", **given).manifest.cached == []
+
+
+def factory(folder, source, name="model.py", weights="w.txt"):
+    """`source` defines `sign()`."""
+    start = "import importlib.util, os, runpy, sys\nfrom pathlib import Path\n"
+    build = "\ndef build():\n    return lambda table: (sign() * table.debt > 0) * 0.8 + 0.1\n"
+    (folder / name).write_text(start + source + build)
+    (folder / weights).write_text("1")
+    X.assign(y=Y).to_csv(folder / "test.csv", index=False)
+    return {
+        "system": {"name": "Test"},
+        "model": {"factory": f"{folder / name}:build", "weights": str(folder / weights)},
+        "data": {"test": str(folder / "test.csv"), "target": "y"},
+        "run": {"only": ["performance"]},
+    }
+
+
+def audited(audit_file):
+    audit = auditkit.evaluate(audit_file)
+    return audit.subject.identity, audit.evidence["performance"].metrics["auc"].value
+
+
+PARTS = "PARTS = Path(__file__).resolve().parent / 'loan_parts'\n"
+WAYS = {
+    "spec": PARTS + "spec = importlib.util.spec_from_file_location('x', PARTS / 'deep.py')\n"
+    "def sign():\n spec.loader.exec_module(x := importlib.util.module_from_spec(spec))\n"
+    " return x.SIGN",
+    "runpy": "from runpy import run_path as run\n"
+    "sign = lambda: run(os.path.join(os.path.dirname(__file__), 'loan_parts', 'deep.py'))['SIGN']",
+    "exec": PARTS + "exec((PARTS / 'deep.py').read_text())\nsign = lambda: SIGN",
+    "late path": PARTS + "def sign():\n sys.path.insert(0, str(PARTS))\n import deep\n"
+    " return deep.SIGN",
+    "early path": PARTS + "sys.path += [str(PARTS)]\ndef sign():\n import deep\n return deep.SIGN",
+    "relative": "from .deep import SIGN\nsign = lambda: SIGN",
+    "late relative": "def sign():\n from . import deep\n return deep.SIGN",
+    "package": "from loan_parts.deep import SIGN\nsign = lambda: SIGN",
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_code_loaded_by_path_or_from_the_factorys_package_counts(project, way):
+    name = "model.py" if "__file__" in WAYS[way] else "loan_parts/loan_parts.py"
+    audit_file, path = factory(project, WAYS[way], name), list(sys.path)
+    before, auc = audited(audit_file)
+    assert problems(project / "w.txt", before) == []
+    reverse(edited := project / "loan_parts/deep.py")
+    assert problems(project / "w.txt", before) == [f"{edited}: not the file that was audited"]
+    after, reversed_auc = audited(audit_file)
+    assert auc == pytest.approx(1 - reversed_auc) != 0.5
+    assert before.digest != after.digest
+    assert sys.path == path
+    assert not {"deep", "loan_parts"} & sys.modules.keys()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "sign = lambda: runpy.run_path(os.environ['LOAN'] + '/loan_late.py')['SIGN']",
+        "sign = lambda name='loan_late': importlib.import_module(name).SIGN",
+        "def sign(): sys.path.append(os.environ['LOAN']); import loan_late; return loan_late.SIGN",
+    ],
+)
+def test_code_that_is_chosen_at_run_time_is_never_called_checked(project, monkeypatch, source):
+    monkeypatch.setenv("LOAN", str(project))
+    [problem] = problems(project / "w.txt", audited(factory(project, source))[0])
+    assert "not checked" in problem
+    assert "model.py, line 3" in problem
+
+
+def test_a_script_in_a_package_may_still_import_its_neighbours_plainly(project):
+    (project / "loan_parts/__init__.py").write_text("raise SystemExit")
+    (project / "pandas.py").write_text("raise SystemExit")
+    source = "import pandas\ntry: from .deep import SIGN\nexcept ImportError: from deep import SIGN"
+    identity, _ = audited(factory(project, source + "\nsign = lambda: SIGN", "loan_parts/m.py"))
+    assert identity.files.keys() == {"m.py", "deep.py", "w.txt"}
+
+
+def test_a_snapshot_beside_the_weights_hides_no_edit(project):
+    (snapshot := project / "saved").mkdir()
+    source = "from loan_late import SIGN\nsign = lambda: SIGN"
+    identity, _ = audited(factory(project, source, weights="saved/w.txt"))
+    (snapshot / "loan_late.py").write_text(SOURCES["loan_late.py"])
+    (snapshot / "model.py").write_text((project / "model.py").read_text())
+    assert problems(snapshot / "w.txt", identity) == []
+    reverse(project / "loan_late.py")
+    assert "--code" in problems(snapshot / "w.txt", identity)[0]
+    assert problems(snapshot / "w.txt", identity, project) != []
+    assert problems(snapshot / "w.txt", identity, snapshot) == []
+
+
+@pytest.mark.parametrize("call", [auditkit.evaluate, lambda file: auditkit.explain(file, "test:0")])
+def test_the_caller_gets_back_modules_that_the_model_imports_late(project, trained, call):
+    mine = {name: module for name, module in sys.modules.items() if name.startswith("loan_")}
+    call(factory(project, "def sign():\n import loan_steps\n return loan_steps.prepare(1)"))
+    assert {name: sys.modules[name] for name in mine} == mine
+    assert pickle.loads(pickle.dumps(trained))[0].func is mine["loan_steps"].prepare
