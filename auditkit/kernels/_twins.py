@@ -129,4 +129,5 @@ def _pull_back(
         create_graph=create_graph,
         materialize_grads=True,
     )
-    return list(found)
+    # Older versions of torch give those zeros a graph of their own.
+    return [gradient if create_graph else gradient.detach() for gradient in found]

@@ -97,7 +97,10 @@ def export(audit_file: Location, out: Location) -> None:
     shape = audited.encode(audited.view(audited.context.test, np.arange(1))).shape[1:]
     batch: Any = {0: torch.export.Dim.DYNAMIC}
     program = torch.export.export(
-        _Explaining(audited.model.cpu()), (torch.zeros(2, *shape),), dynamic_shapes=(batch,)
+        _Explaining(audited.model.cpu()),
+        (torch.zeros(2, *shape),),
+        dynamic_shapes=(batch,),
+        strict=False,
     )
     with replacing(out) as partial, partial.open("wb") as file:
         torch.export.save(program, file)

@@ -102,7 +102,7 @@ def decimal_mark(frame: pd.DataFrame, separator: str, name: str) -> str:
     """One number such as 0,5 or 12.75 settles it for the file. 1,250 alone does not."""
     marks, doubtful, lone_dots = set(), None, None
     for column, cells in frame.items():
-        values = pa.array(cells.unique())
+        values = pa.array(cells.unique(), pa.large_string())
         if separator == "," and not compute.any(compute.match_substring(values, ",")).as_py():
             is_number = compute.match_substring_regex(values, r"^\s*-?\d*\.\d+\s*$")
             marks |= {"."} if compute.any(is_number).as_py() else set()

@@ -78,6 +78,8 @@ def run_commands(page):
     text = "".join(blocks(page, "sh")).replace("\\\n", "")
     text = re.sub(r"\d{4}-\d\d-\d\d", "2999-01-01", text)
     lines = [line for line in text.splitlines() if line.startswith("auditkit ")]
+    # Those that need a timestamp authority are tested against a local one, in tests/signing.
+    lines = [line for line in lines if "--timestamp-url" not in line]
     assert lines
     for line in lines:
         assert cli(*shlex.split(line, comments=True)[1:]).code == 0, line

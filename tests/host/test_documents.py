@@ -60,7 +60,13 @@ def test_page_one_is_the_summary_and_the_main_part_fits_in_twenty_pages(full):
     assert (pages["Summary"], pages["Contents"]) == (0, 1)
     assert pages["Details"] <= 20
     first = pdf_text(full.folder / "dossier.pdf", "-l", 1)
-    for words in ("Screening", "No rules set", "model.skops", "240 cases", "was not examined"):
+    for words in (
+        "Screening",
+        "meets the one rule",
+        "model.skops",
+        "240 cases",
+        "was not examined",
+    ):
         assert words in first
     assert f"Page 1 of {len(reader.pages)}" in first
     assert len(pictures_in(full.folder / "dossier.pdf")) == 1, "the logo; charts are vectors"
