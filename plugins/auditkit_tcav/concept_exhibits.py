@@ -27,7 +27,12 @@ _BARS = 10
 _TABLE_ROWS = 60
 _WORST_FITS = 5
 _CONCEPTS_IN_THE_GALLERY = 12
-_TESTS = {"swap": "columns changed", "stamp": "mark stamped", "gap": "cases compared"}
+_TESTS = {
+    "swap": "columns changed",
+    "stamp": "mark stamped",
+    "words": "words added",
+    "gap": "cases compared",
+}
 
 
 def quoted(subject: Subject, concept: str) -> str:

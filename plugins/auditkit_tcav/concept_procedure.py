@@ -4,6 +4,7 @@ from auditkit import wording
 from auditkit.plugin import Subject
 from auditkit_tcav.concept_exhibits import quoted
 from auditkit_tcav.effects import RARE_BELOW
+from auditkit_tcav.marks import Mark
 from auditkit_tcav.settings import TcavContext
 from auditkit_tcav.study import Study
 from auditkit_tcav.swaps import find_swaps
@@ -12,6 +13,8 @@ _LIMITS = {
     "swap": "Changing a column shows what the model does with that column. Others may stand in "
     "for it.",
     "stamp": "A mark is stamped as the examples show it. Another form or place is not tested.",
+    "words": "Only the words that a concept's examples share are tested. Other words for the same "
+    "thing are not.",
     "gap": "Cases with and without a concept that is no input may differ in more than its name "
     "says.",
     "vector": "A concept that can be neither changed nor stamped is whatever sets its examples "
@@ -69,7 +72,9 @@ def _trial(context: TcavContext, study: Study, name: str) -> str:
     if trial.kind == "swap":
         columns = ", ".join(context.shared(find_swaps)[name].columns)
         return f"In {cases}, {columns} took values from rows with the concept and from rows without"
-    if trial.kind == "stamp":
-        pixels = wording.count(int(study.pool.marks[name][0].where.sum()), "pixel")
+    if trial.kind == "words":  # not quoted, since they may be a person's name
+        return f"Each of {cases} was scored with the words that its examples share, and without"
+    if trial.kind == "stamp" and isinstance(mark := study.pool.marks[name][0], Mark):
+        pixels = wording.count(int(mark.where.sum()), "pixel")
         return f"The {pixels} that its examples share were stamped on {cases} without them"
     return f"Among {cases}, those with it were compared with those of the same class without it"

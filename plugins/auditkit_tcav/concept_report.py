@@ -117,7 +117,7 @@ def _reliance(context: TcavContext, study: Study, conclusion: Conclusion) -> Fin
 
 
 def _measured(context: TcavContext, name: str, trial: Trial, size: Size) -> str:
-    how = "stamping its mark"
+    how = "adding its words" if trial.kind == "words" else "stamping its mark"
     if trial.kind == "swap":
         columns = context.shared(find_swaps)[name].columns
         how = f"changing only {' and '.join(map(context.subject.words.column, columns))} to have it"

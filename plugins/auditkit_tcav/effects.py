@@ -34,7 +34,7 @@ class Effect:
 class Trial:
     """A concept's effect, measured on the model's own outputs for real inputs."""
 
-    kind: Literal["swap", "stamp", "gap"]
+    kind: Literal["swap", "stamp", "words", "gap"]
     effects: list[Effect]
     cases: int
     people: int

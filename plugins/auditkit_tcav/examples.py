@@ -22,6 +22,7 @@ from auditkit.plugin import (
 )
 from auditkit_tcav.conditions import Mask, conditions_of, part_rows
 from auditkit_tcav.marks import Mark, Stamped, find_mark
+from auditkit_tcav.phrases import TextMark, find_phrases
 from auditkit_tcav.settings import LEAST_EXAMPLES, TcavContext
 
 _THUMBNAIL = (32, 32)
@@ -76,8 +77,8 @@ class Pool:
     contrasts: dict[str, Contrast]
     digests: dict[str, str]
     random: Part | None = None
-    marks: dict[str, tuple[Mark, Indices]] = field(default_factory=dict)
-    """A mark that a concept's pictures share, and where the random ones lie that bear it."""
+    marks: dict[str, tuple[Mark | TextMark, Indices]] = field(default_factory=dict)
+    """A mark that a concept's examples share, and where the random ones lie that bear it."""
 
     def __len__(self) -> int:
         return sum(len(part.rows) for part in self.parts)
@@ -115,13 +116,22 @@ def gather_pool(context: TcavContext) -> Pool:
         for name, path in paths.items():
             inside = _add_set(context, pool, path, f"concepts.{name}", 2)
             pool.contrasts[name], own = Contrast(inside, against), pool.parts[-1]
-            if isinstance(random.inputs, Images) and (
-                mark := find_mark(own.inputs, own.rows, random.inputs, random.rows)
-            ):
+            if marked := _marked(own, random):
+                mark, stamped = marked
                 rows = random.rows[: max(len(inside), LEAST_EXAMPLES)]
                 pool.marks[name] = mark, len(pool) + np.arange(len(rows))
-                pool.parts.append(Part(Stamped(random.inputs, mark), rows))
+                pool.parts.append(Part(stamped, rows))
     return replace(pool, contrasts={name: pool.contrasts[name] for name in settings.concepts})
+
+
+def _marked(own: Part, random: Part) -> tuple[Mark | TextMark, Inputs] | None:
+    """The mark that a concept's examples share, and the random ones with it."""
+    if isinstance(random.inputs, Images):
+        mark = find_mark(own.inputs, own.rows, random.inputs, random.rows)
+        return None if mark is None else (mark, Stamped(random.inputs, mark))
+    assert isinstance(random.inputs, Texts)
+    words = find_phrases(list(own.inputs.take(own.rows)), random.inputs.take(random.rows))
+    return None if words is None else (words, Texts(list(map(words.stamp, random.inputs.texts))))
 
 
 def _add_set(context: TcavContext, pool: Pool, path: str, key: str, least: int) -> Indices:

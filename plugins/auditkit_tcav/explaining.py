@@ -84,9 +84,11 @@ def _removals(
         if trial.kind == "swap":
             has_it = rows_with(context, name, data)[0][row]
             loss = swap_loss(context, swaps[name], data, row) if has_it else None
-        elif trial.kind == "stamp" and pool.random is not None:
+        elif trial.kind in ("stamp", "words") and pool.random is not None:
             batch = data.inputs.take(np.array([row]))
             loss = erasure_loss(context.subject.model, pool.marks[name][0], pool.random, batch)
+            if loss is None and pool.marks[name][0].is_on(batch[0]):
+                continue
         else:
             continue
         pushes[name] = 0.0 if loss is None else float(loss @ sides)

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 Pixels = NDArray[np.int16]
 
 _GREY_LEVELS = 8
-_SHARED_BY = 0.95
-_OF_THE_RANDOM_AT_MOST = 0.5
+SHARED_BY = 0.95
+OF_THE_RANDOM_AT_MOST = 0.5
 _OUTLINE_PIXELS = 2
 _FIRST_PICTURES = 5
 
@@ -38,7 +38,7 @@ class Mark:
         return found
 
     def is_on(self, picture: "Image") -> bool:
-        return self.fits(picture) and _alike(self.under(picture), self.colours).mean() >= _SHARED_BY
+        return self.fits(picture) and _alike(self.under(picture), self.colours).mean() >= SHARED_BY
 
     def stamp(self, picture: "Image") -> "Image":
         from PIL import Image
@@ -46,6 +46,10 @@ class Mark:
         pixels = np.array(picture)
         pixels[self.where] = self.colours
         return Image.fromarray(pixels)
+
+    def toggled(self, picture: "Image") -> "Image | None":
+        """None where it is there already, since what it hides is not known."""
+        return self.stamp(picture) if self.fits(picture) and not self.is_on(picture) else None
 
 
 class Stamped(Images):
@@ -76,7 +80,7 @@ def find_mark(examples: Inputs, rows: Indices, random: Inputs, random_rows: Indi
     if len({pixels.shape for pixels in first}) > 1:
         return None
     typical = np.sort(first, axis=0)[len(first) // 2]
-    shared = _shared(chain(first, pictures), typical, (1 - _SHARED_BY) * len(rows))
+    shared = _shared(chain(first, pictures), typical, (1 - SHARED_BY) * len(rows))
     if shared is None or not shared.any():
         return None
     common = np.zeros(shared.shape)
@@ -84,7 +88,7 @@ def find_mark(examples: Inputs, rows: Indices, random: Inputs, random_rows: Indi
         if pixels.shape != typical.shape:
             return None
         common += _alike(pixels, typical)
-    telling = shared & (common <= _OF_THE_RANDOM_AT_MOST * len(random_rows))
+    telling = shared & (common <= OF_THE_RANDOM_AT_MOST * len(random_rows))
     # A dark outline belongs to the mark, even where most pictures are dark anyway.
     where = shared & ndimage.binary_dilation(telling, np.ones((3, 3)), _OUTLINE_PIXELS)
     return Mark(where, typical[where]) if where.any() else None
