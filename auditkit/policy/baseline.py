@@ -1,5 +1,6 @@
 """What changed between two audits, beyond noise."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -60,7 +61,7 @@ def compare(
     }
     old = replace(Side.of(baseline), evidence=evidence)
     pairs = [
-        (before, after)
+        (_with_renamed_groups(before, after), after)
         for name, before in old.evidence.items()
         if (after := new.evidence.get(name)) and before.status == after.status == "ok"
     ]
@@ -134,6 +135,18 @@ def _in_todays_terms(before: Evidence, after: Evidence) -> Evidence:
     )
     unexamined = [*before.unexamined, *(after.unexamined if is_alike else [])]
     return before.model_copy(update={"metrics": metrics, "unexamined": unexamined})
+
+
+def _with_renamed_groups(before: Evidence, after: Evidence) -> Evidence:
+    """A group's metric ends in ``=<name>``. Those whose names changed are matched by rank."""
+    gone, metrics = defaultdict(list), dict(before.metrics)
+    for name, metric in sorted(before.metrics.items(), key=lambda item: item[1].value):
+        if "=" in name and name not in after.metrics:
+            gone[name.partition("=")[0]].append(metric)
+    for name in sorted(after.metrics, key=lambda name: -after.metrics[name].value):
+        if name not in metrics and (alike := gone[name.partition("=")[0]]):
+            metrics[name] = alike.pop()
+    return before.model_copy(update={"metrics": metrics})
 
 
 def _other_settings(before: Evidence, after: Evidence) -> list[str]:

@@ -59,4 +59,4 @@ def _shared_cases(
 
 def _lone(keys: NDArray[Any]) -> Indices:
     _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-    return first[counts == 1]
+    return np.asarray(first[counts == 1])

@@ -195,6 +195,11 @@ def sized(value, is_raised=True):
     return {"metrics": metrics} | (warned(metrics=["size"]) if is_raised else {})
 
 
+def of_group(name, value):
+    metrics = {f"size.region={name}": Metric(value=value, standard_error=0.01)}
+    return {"metrics": metrics} | warned(name, metrics=list(metrics))
+
+
 def measured(value):
     return {
         "metrics": {"x": Metric(value=value, low=value - 0.05, high=value + 0.05, better="higher")}
@@ -214,6 +219,12 @@ def measured(value):
         (sized(0.11), sized(0.13), ("pass", [])),
         (sized(0.11), sized(0.2), ("fail", [("metric", "worse")])),
         (sized(0.01, False), sized(0.09, False), ("pass", [])),
+        (of_group("N", 0.2), of_group("North", 0.2), ("pass", [("finding", "changed")] * 2)),
+        (
+            of_group("N", 0.2),
+            of_group("North", 0.4),
+            ("fail", [("finding", "worse"), ("finding", "changed")]),
+        ),
         ({}, sized(0.11), ("inconclusive", [("finding", "undecided")])),
         # Two errors of 0.05 add up to 0.0707, and to 0.0809 with half of the false-alarm rate.
         (measured(0.8), measured(0.72), ("pass", [])),
