@@ -159,6 +159,10 @@ def _by_vector(context: TcavContext, study: Study, name: str) -> Conclusion:
         if size.kind != "odds" and is_open:
             why = "it may push hard, but chance could have given its direction"
             return Conclusion(name, "unsettled", why, reading=reading)
+    if name in settings.forbidden and context.subject.kind == "text":
+        # One word in a third of the examples can sway the model, and barely turn their vector.
+        why = "its examples share no words that could be added to test it directly"
+        return Conclusion(name, "unsettled", why, reading=(significant or found)[0][1])
     state: State = "small effect" if significant else "no reliance found"
     return Conclusion(name, state, reading=(significant or found)[0][1])
 

@@ -94,3 +94,16 @@ def test_words_are_spelt_and_placed_as_in_the_examples():
     assert mark.toggled("so re: the onc ward is shut") == "so is shut"
     assert mark.toggled("Re: the ONC ward") is None
     assert find_phrases(notes(rng, 20, " the end"), random) is None
+
+
+def test_a_vector_alone_never_clears_a_forbidden_concept(tmp_path):
+    audit = forbid(tmp_path, reader(oncology=0), 0, ending=" oncology")
+    assert is_cleared(audit)
+    rng, settings = np.random.default_rng(0), audit.evidence["tcav"].settings
+    examples = [*notes(rng, 20, " oncology"), *notes(rng, 20, " tumour")]
+    (tmp_path / "c.txt").write_text("\n".join(examples))
+    test, model = audit.subject.test.table, reader(oncology=0, tumour=0)
+    settings = {key: settings[key] for key in ("forbidden", "permutations")}
+    settings |= {"concepts": {"c": str(tmp_path / "c.txt")}, "random": str(tmp_path / "random.txt")}
+    mixed = audit_with("tcav", model, None, test, settings=settings, data={"text": "text"})
+    assert mixed.evidence["tcav"].untested == ["c"]
