@@ -136,7 +136,7 @@ def conclude(dossier: "Dossier", certificate: Path | None) -> NoReturn:
         "waived": [fault for waiver in judgement.waivers for fault in waiver.waived],
         "changed": [c.message for c in changes if c.effect in ("better", "changed")],
         "warning": judgement.warnings,
-        "not used": not_examined(dossier),
+        "left out": not_examined(dossier),
         "assumed": dossier.scope.assumptions,
     }.items():
         for line in lines:

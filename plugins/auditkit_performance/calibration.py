@@ -171,7 +171,8 @@ def calibration(subject: Subject, probabilities: Floats, tolerance: float) -> Re
     error, cases = main.error(), len(main.stated)
     fault = miscalibration(main, error, tolerance)
     fault = fault or next((miscalibration(each, each.error(), tolerance) for each in others), None)
-    is_blind = not fault and any(2 * f.noise > tolerance * f.scale for f in (main, *others))
+    is_noisy = any(2 * each.noise > tolerance * each.scale for each in (main, *others))
+    is_blind = not fault and (is_noisy or error.value >= tolerance * main.scale)
     examination = Examination(
         sought="Probabilities that do not come true",
         covers=["miscalibrated"],
