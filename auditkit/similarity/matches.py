@@ -9,7 +9,7 @@ import pandas as pd
 
 from auditkit.evidence.records import Check
 from auditkit.stats import Flags
-from auditkit.subject.arrays import Indices
+from auditkit.subject.arrays import Floats, Indices
 
 MapShards = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
 """As `Context.map`."""
@@ -48,6 +48,8 @@ class SketchMatches(Matches):
     searched: Flags
     """Whether a case's near copies were sought. In large training data, only a sample's are."""
     digests: Sequence[str]
+    vectors: Floats
+    """Each case's sketch."""
     traits: pd.DataFrame
     """A few plain properties of each case, in which drift can show."""
     check: Check | None

@@ -136,6 +136,7 @@ def match_sketches(
         pairs,
         searched[identity],
         sketches.digests,
+        sketches.vectors,
         sketches.traits,
         check,
     )

@@ -7,8 +7,10 @@ import pandas as pd
 
 from auditkit.config import DataSpec
 from auditkit.errors import InputError
+from auditkit.stats import Flags
 from auditkit.subject.arrays import Indices
 from auditkit.subject.columns import MISSING_LOOKALIKES, loose
+from auditkit.subject.data import Dataset
 from auditkit.subject.loaders import Source
 
 
@@ -33,6 +35,15 @@ def number_people(sources: Sequence[Source], spec: DataSpec) -> list[Indices]:
     )
     codes[codes < 0] = len(people) + np.arange((codes < 0).sum())
     return np.split(codes, np.cumsum([len(cells) for cells, _ in columns[:-1]], dtype=int))
+
+
+def lacks_person(data: Dataset, spec: DataSpec) -> Flags:
+    """For each case, whether `[data] person` is unset or blank."""
+    if spec.person is None:
+        return np.ones(len(data), bool)
+    cells, values = pd.factorize(data.table[spec.person])
+    blank = _names(pd.Series(values), data.identity.source, spec).isna()
+    return np.asarray(np.append(blank, True)[cells])
 
 
 def _names(values: pd.Series, source: str, spec: DataSpec) -> pd.Series:

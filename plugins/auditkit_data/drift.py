@@ -23,13 +23,21 @@ _ACTION = (
 
 
 def drift(
-    context: Context[Any], frame: pd.DataFrame, shown: Mapping[str, str], outcome: str
+    context: Context[Any],
+    frame: pd.DataFrame,
+    shown: Mapping[str, str],
+    outcome: str,
+    repeated: stats.Flags,
 ) -> Result:
-    """`shown` gives each column's name for readers."""
-    datasets, tolerance = (context.train, context.test), context.settings.drift_tolerance
-    train, test = (stats.effective_people(len(data), data.people) for data in datasets)
+    """`shown` gives each column's name for readers. `repeated` test cases are left out."""
+    test = context.test
+    if repeated.any():
+        test = test.subset(np.flatnonzero(~repeated))
+        frame = frame[np.append(np.ones(len(context.train), bool), ~repeated)]
+    datasets, tolerance = (context.train, test), context.settings.drift_tolerance
+    old, new = (stats.effective_people(len(data), data.people) for data in datasets)
     known = [data.people for data in datasets if data.people is not None]
-    splits = Splits(len(context.train), (train, test), np.concatenate(known) if known else None)
+    splits = Splits(len(context.train), (old, new), np.concatenate(known) if known else None)
     measure = partial(_compare, splits, tolerance, outcome)
     found = context.map(measure, [column for _, column in frame.items()], "Looking for drift")
     names = list(frame.columns)

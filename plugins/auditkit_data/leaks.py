@@ -49,8 +49,13 @@ class _Screen:
     """``[columns, classes]``."""
 
 
-def leaks(context: Context[Any], frame: pd.DataFrame, keys: Indices) -> Result:
-    """`frame` holds the inputs of both splits, and `keys` put its rows in an order of their own."""
+def leaks(
+    context: Context[Any], frame: pd.DataFrame, keys: Indices, redundant: stats.Flags
+) -> Result:
+    """`frame` holds the inputs of both splits, and `keys` put its rows in an order of their own.
+
+    `redundant` rows are left out, since any column predicts the label of a repeated row.
+    """
     subject, splits = context.subject, list(context.subject.splits.values())
     labels = np.concatenate([data.labels for data in splits])
     outcome, told = "class", "predicts the outcome"
@@ -59,7 +64,8 @@ def leaks(context: Context[Any], frame: pd.DataFrame, keys: Indices) -> Result:
         outcome, told = "amount", "tells the higher amounts from the lower"
     known = [data.people for data in splits if data.people is not None]
     common = np.argsort(-np.bincount(labels), stable=True)[:_MOST_CLASSES]
-    rows = context.rng("leaks").permutation(np.argsort(keys + labels))
+    rows = np.flatnonzero(~redundant)
+    rows = context.rng("leaks").permutation(rows[np.argsort((keys + labels)[rows])])
     rows = rows[np.isin(labels[rows], common)]
     screen = partial(_screen, context, frame, labels, np.concatenate(known) if known else None)
     if (both := screen(rows)) is None:

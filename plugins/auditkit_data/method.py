@@ -14,30 +14,42 @@ from auditkit.plugin import (
     Result,
     Rows,
     Settings,
+    SpoiledTest,
     Subject,
     suggestion,
 )
-from auditkit.similarity import LEAST_OVERLAP, SketchMatches, find_copies, joined_rows
+from auditkit.similarity import LEAST_OVERLAP, Copies, SketchMatches, find_copies, joined_rows
 from auditkit_data import overlap, sheet
 from auditkit_data.conflicts import conflicts
 from auditkit_data.drift import drift
 from auditkit_data.interpolation import interpolation
 from auditkit_data.leaks import leaks
+from auditkit_data.nearness import nearness
+from auditkit_data.repeats import redundant, repeated_in_test, repeats
 
 _FAULTS = {
     "data.target_leak": "an input that gives the outcome away",
     "data.overlap": "test cases that overlap the training data",
+    "data.repeated_cases": "repeated test cases",
     "data.label_conflict": "inputs with conflicting labels",
     "data.drift": "drift between the splits",
 }
 _COPIES = {
-    "table": "equal rows, rows that differ in one column, and numbers that differ slightly. In a "
-    "table of very few coarse columns, copies can look like coincidence",
+    "table": "equal rows, rows that differ in one column, numbers that differ slightly, and, in a "
+    "sample, rows edited further. In a table of very few coarse "
+    "columns, copies can look like coincidence",
     "image": "pictures saved again, resized, brightened or mirrored, but not cropped or rotated",
     "text": "texts with nearly the same words, but not paraphrases",
 }
 _CLASS = "(class)"
-_FOR_BASELINES = ("matched", "mixed_labels", "interpolated", "input_auc.*")
+_FOR_BASELINES = (
+    "matched",
+    "mixed_labels",
+    "interpolated",
+    "too_near",
+    "equal_cases",
+    "input_auc.*",
+)
 _WITHOUT_TRAINING_DATA = [
     Examination(
         sought="Overlap with the training data, and drift from it",
@@ -69,6 +81,7 @@ class Data(Method[DataSettings]):
         "accuracy_without_overlap",
         "mae_without_overlap",
         "person_overlap",
+        "repeats",
         "label_conflicts",
         "strongest_input_auc",
         "largest_drift",
@@ -79,6 +92,7 @@ class Data(Method[DataSettings]):
         "overlap",
         "accuracy_*",
         "person_overlap",
+        "repeats",
         "label_conflicts",
         "*_auc",
         *_FOR_BASELINES,
@@ -120,21 +134,31 @@ class Data(Method[DataSettings]):
             result += Result(checks=[matches.check] if matches.check else [])
         else:
             frame = joined_rows(subject, list(subject.splits.values()))
-            result += leaks(context, frame, matches.keys)
+            result += leaks(context, frame, matches.keys, redundant(copies))
         if subject.train is None:
             result += Result(examined=_WITHOUT_TRAINING_DATA)
         else:
-            result += overlap.copies(context, copies) + overlap.shared_people(context)
+            result += _overlap(context, copies, frame)
             if not isinstance(matches, SketchMatches) and not subject.is_regression:
                 result += interpolation(context, frame, matches)
-            result += drift(context, *_with_groups_and_class(subject, frame), _outcome(subject))
-        result += conflicts(context, copies)
+            compared = _with_groups_and_class(subject, frame)
+            result += drift(context, *compared, _outcome(subject), repeated_in_test(copies))
+        result += repeats(context, copies) + conflicts(context, copies)
         sheets: list[Exhibit] = [sheet.splits_table(subject, frame, matches.identity)]
         if not isinstance(matches, SketchMatches):
             sheets.append(sheet.columns_table(subject, frame, matches.distinct))
         return result + Result(
             answer=_answer(subject, result), exhibits=sheets, limits=_limits(subject)
         )
+
+
+def _overlap(context: Context[DataSettings], copies: Copies, frame: pd.DataFrame) -> Result:
+    found = overlap.copies(context, copies) + overlap.shared_people(context)
+    marked = np.zeros(len(context.test), bool)
+    for finding in found.findings:
+        if isinstance(finding, SpoiledTest):
+            marked |= True if finding.affected is None else finding.affected
+    return found + nearness(context, copies, frame, marked)
 
 
 def _outcome(subject: Subject) -> str:

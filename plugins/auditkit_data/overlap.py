@@ -18,10 +18,11 @@ from auditkit.plugin import (
     SpoiledTest,
     Table,
 )
-from auditkit.similarity import Copies
+from auditkit.similarity import Copies, RowMatches, lacks_person
 from auditkit_data.shares import share_metric
 
 _CASES_NAMED, _PAIRS_SHOWN, _LEAST_CASES = 20, 4, 10
+_MOST_BLANK, _MOST_EDITED = 0.03, 0.05
 _SAME_DATA = Examination(
     sought="How the model does on cases that it has not seen",
     covers=[],
@@ -64,16 +65,21 @@ def copies(context: Context[Any], found: Copies) -> Result:
     part.metrics["matched"] = share_metric(matched, test.people, None)
     if not len(rows):
         return part
-    part.findings.append(
-        _overlap_finding(
-            context,
-            copied,
-            "matched",
-            fault,
-            "Remove the copies from one split, train again if needed, and repeat the audit.",
+    action = "Remove the copies from one split, train again if needed, and repeat the audit."
+    finding = _overlap_finding(context, copied, "matched", fault, action)
+    # Where many rows were edited a little, others may have been edited too much to be found.
+    edited = isinstance(found.matches, RowMatches) and (copied & ~equal).mean() >= _MOST_EDITED
+    if edited and finding.spoils_test:
+        action = (
+            "Find out why so many test rows are nearly training rows. Test on cases that do not "
+            "stem from training cases, and repeat the audit."
         )
-    )
-    if min(len(rows), len(test) - len(rows)) >= _LEAST_CASES:
+        message = finding.message.replace("so the test", "so the whole test")
+        finding = finding.model_copy(
+            update={"affected": None, "action": action, "message": message}
+        )
+    part.findings.append(finding)
+    if not edited and min(len(rows), len(test) - len(rows)) >= _LEAST_CASES:
         people = None if test.people is None else test.people[~copied]
         if context.subject.is_regression:
             name, label = "mae", "Mean absolute error"
@@ -113,7 +119,17 @@ def shared_people(context: Context[Any]) -> Result:
         return Result(examined=[unset])
     seen = np.isin(test.people, train.people)
     covers = ["overlap", "slight_overlap", "person_overlap"]
-    part = Result(examined=[Examination(sought=sought, covers=covers, cases=len(test))])
+    blank = {data.split: lacks_person(data, context.data_spec) for data in (test, train)}
+    examination = Examination(sought=sought, covers=covers, cases=int((~blank["test"]).sum()))
+    split = max(blank, key=lambda split: blank[split].mean())
+    if (share := blank[split].mean()) > _MOST_BLANK:
+        note = (
+            f"The person is blank in {wording.percent(share)} of the "
+            f"{'test' if split == 'test' else 'training'} cases, so more people may be in "
+            "both splits."
+        )
+        examination = examination.model_copy(update={"extent": "partial", "note": note})
+    part = Result(examined=[examination])
     label = "Share of test cases of people seen in training"
     part.metrics["person_overlap"] = share_metric(seen, test.people, label)
     if seen.any():

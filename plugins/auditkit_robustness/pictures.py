@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
 from auditkit.plugin import Batch
-from auditkit_robustness.change import Change
+from auditkit_robustness.change import Change, Seeds
 
 _NOISE = 0.02
 _CONTRAST = 0.8
@@ -32,8 +32,8 @@ def picture_changes() -> list[Change]:
     return [Change(name, label, text, partial(_each, edit)) for name, label, text, edit in edits]
 
 
-def _each(edit: Edit, pictures: Batch, rng: np.random.Generator) -> Batch:
-    return [edit(picture, rng) for picture in pictures]
+def _each(edit: Edit, pictures: Batch, seeds: Seeds) -> Batch:
+    return list(map(edit, pictures, map(np.random.default_rng, seeds)))
 
 
 def _noisy(picture: Image.Image, rng: np.random.Generator) -> Image.Image:

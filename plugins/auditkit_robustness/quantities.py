@@ -8,10 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from auditkit.plugin import Floats, Indices
+from auditkit_robustness.change import Seeds, uniform
 
 _MOST_WEIGHT_OF_A_VALUE = 0.02
+_COMMON = 20
 _LOWER, _UPPER = np.linspace(0.1, 0.4, 61), np.linspace(0.6, 0.9, 61)
 _NORMAL_RANGE = 1.406
 """What `_spread` finds between the two windows of a standard normal distribution."""
@@ -22,6 +25,8 @@ class Quantity:
     values: Floats
     """Those that occur, in order. Zero is left out: it means "none", and is not mismeasured."""
     repeated: Floats
+    edges: Floats
+    """Between the values. A rare one gets little room, so that one cell cannot split a step."""
     spread: float
     error: float
     """The standard error of `spread`."""
@@ -34,13 +39,16 @@ def measure(numbers: Floats, folds: Indices) -> Quantity | None:
     if len(values) < 2:
         return None
     folds, spread = folds[known], _spread(values, counts)
+    room = np.minimum(counts, _COMMON)
+    lower = room[:-1] / (room[:-1] + room[1:])
+    edges = values[:-1] * (1 - lower) + values[1:] * lower
     if not spread:
-        return Quantity(values, values[counts > 1], 0.0, 0.0)
+        return Quantity(values, values[counts > 1], edges, 0.0, 0.0)
     by_fold = [np.bincount(at[folds == fold], minlength=len(values)) for fold in np.unique(folds)]
     # A lone wild value can be all that a small fold holds.
     ratios = [min(_spread(values, own), 3 * spread) / spread for own in by_fold]
     error = np.std(ratios) / np.sqrt(max(len(ratios) - 1, 1))
-    return Quantity(values, values[counts > 1], spread, float(error) * spread)
+    return Quantity(values, values[counts > 1], edges, spread, float(error) * spread)
 
 
 def _spread(values: Floats, counts: Indices) -> float:
@@ -54,14 +62,16 @@ def noisy(
     quantities: dict[str, Quantity],
     size: float,
     batch: pd.DataFrame,
-    rng: np.random.Generator,
+    seeds: Seeds,
     errors: int = 0,
 ) -> pd.DataFrame:
     """With each spread raised by so many standard `errors`."""
     columns = dict(batch.items())
-    for name, quantity in quantities.items():
+    for at, (name, quantity) in enumerate(quantities.items()):
         before, dtype = batch[name].to_numpy(float, na_value=np.nan), batch[name].dtype
-        noise = rng.normal(size=len(batch)) * size * (quantity.spread + errors * quantity.error)
+        noise = (
+            special.ndtri(uniform(seeds, at)) * size * (quantity.spread + errors * quantity.error)
+        )
         after = _possible(quantity, before, before + noise)
         if dtype.kind in "iu":  # the other split may hold numbers that this type cannot
             limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
@@ -76,5 +86,5 @@ def _possible(quantity: Quantity, before: Floats, after: Floats) -> Floats:
     on_scale = np.isin(before, quantity.repeated)
     after = np.where((before == before.round()) & ~on_scale, after.round(), after)
     after = after.clip(np.minimum(values[0], before), np.maximum(values[-1], before))
-    after[on_scale] = values[np.searchsorted(values[:-1] / 2 + values[1:] / 2, after[on_scale])]
+    after[on_scale] = values[np.searchsorted(quantity.edges, after[on_scale])]
     return np.where(np.isfinite(before) & (before != 0), after, before)

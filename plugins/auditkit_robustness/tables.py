@@ -9,7 +9,8 @@ import pandas as pd
 
 from auditkit import stats, wording
 from auditkit.plugin import Context, Floats, Model, Rows
-from auditkit_robustness.change import Change
+from auditkit.similarity import shuffled_rows
+from auditkit_robustness.change import Change, Seeds, uniform
 from auditkit_robustness.quantities import measure, noisy
 
 _MOST_COLUMNS_TRIED = 64
@@ -36,9 +37,9 @@ def _noise(context: Context[Any], frames: dict[str, pd.DataFrame]) -> list[Chang
     expected, size = context.subject.model.columns or {}, context.settings.noise
     rng, samples, folds = context.rng("spreads"), {}, []
     for split, data in context.subject.splits.items():
-        rows = rng.choice(len(data), min(len(data), _ROWS_FOR_A_SPREAD), replace=False)
+        rows = shuffled_rows(context, data, f"spreads/{split}")[:_ROWS_FOR_A_SPREAD]
         samples[split] = frames[split].take(rows)
-        people = None if data.people is None else data.people[rows]
+        people = None if data.people is None else pd.factorize(data.people[rows])[0]
         folds.append(stats.person_folds(len(rows), people, rng))
     quantities = {}
     for name in frames["test"]:
@@ -51,9 +52,10 @@ def _noise(context: Context[Any], frames: dict[str, pd.DataFrame]) -> list[Chang
     if not quantities:
         return []
     edit, trial = partial(noisy, quantities, size), samples["test"][:_ROWS_FOR_A_REACH]
+    seeds = rng.integers(2**64, size=len(trial), dtype=np.uint64)
     before, after = (
         side[list(quantities)].to_numpy(float, na_value=np.nan)
-        for side in (trial, edit(trial, rng))
+        for side in (trial, edit(trial, seeds))
     )
     reach = float(((before < after) | (before > after)).any(axis=1).mean())
     description = (
@@ -65,7 +67,8 @@ def _noise(context: Context[Any], frames: dict[str, pd.DataFrame]) -> list[Chang
 
 
 def _gaps(context: Context[Any], frames: dict[str, pd.DataFrame]) -> list[Change]:
-    model, sample, rng = context.subject.model, frames["test"].head(2), context.rng("gaps")
+    model, rng = context.subject.model, context.rng("gaps")
+    sample = context.test.inputs.take(shuffled_rows(context, context.test, "probe")[:2])
     counts = pd.concat([frame.isna().sum() for frame in frames.values()], axis=1).sum(axis=1)
     gappy = _accepting_gaps(model, sample, list(counts.index[counts > 0]), rng)
     if not (names := _accepting_gaps(model, sample, list(sample), rng) or gappy):
@@ -97,12 +100,10 @@ def _without(batch: pd.DataFrame, blanks: dict[str, stats.Flags]) -> pd.DataFram
     return pd.DataFrame(columns | {name: batch[name].mask(rows) for name, rows in blanks.items()})
 
 
-def _blanked(
-    names: list[str], weights: Floats, batch: pd.DataFrame, rng: np.random.Generator
-) -> pd.DataFrame:
+def _blanked(names: list[str], weights: Floats, batch: pd.DataFrame, seeds: Seeds) -> pd.DataFrame:
     """Each case loses one value that it has; only some cases, if the weights add up to under 1."""
     reached = (batch[names].notna().to_numpy() * weights).cumsum(axis=1)
-    drawn = rng.random((len(batch), 1)) * np.maximum(reached[:, -1:], 1)
+    drawn = uniform(seeds)[:, None] * np.maximum(reached[:, -1:], 1)
     chosen = (reached <= drawn).sum(axis=1)
     blanks = {names[at]: chosen == at for at in np.unique(chosen) if at < len(names)}
     return _without(batch, blanks)

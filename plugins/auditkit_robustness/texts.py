@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from auditkit_robustness.change import Change
+from auditkit_robustness.change import Change, Seeds
 
 _WORDS_FOR_A_TYPO = 20
 
@@ -18,9 +18,9 @@ def text_changes() -> list[Change]:
     ]
 
 
-def _mistyped(texts: list[str], rng: np.random.Generator) -> list[str]:
+def _mistyped(texts: list[str], seeds: Seeds) -> list[str]:
     changed = []
-    for text in texts:
+    for text, rng in zip(texts, map(np.random.default_rng, seeds), strict=True):
         words, letters = list(re.finditer(r"[^\W\d_]{4,}", text)), list(text)
         for word in rng.permutation(len(words))[: max(len(text.split()) // _WORDS_FOR_A_TYPO, 1)]:
             at = rng.integers(words[word].start() + 1, words[word].end() - 1)
@@ -29,9 +29,9 @@ def _mistyped(texts: list[str], rng: np.random.Generator) -> list[str]:
     return changed
 
 
-def _lowered(texts: list[str], _: np.random.Generator) -> list[str]:
+def _lowered(texts: list[str], _: Seeds) -> list[str]:
     return [text.lower() for text in texts]
 
 
-def _bare(texts: list[str], _: np.random.Generator) -> list[str]:
+def _bare(texts: list[str], _: Seeds) -> list[str]:
     return [re.sub(r"(?<=\w)[.,;:!?]+(?=\s|$)", "", text) for text in texts]

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from auditkit.plugin import Batch, Context, Floats, Indices, Subject, batches
-from auditkit_robustness.change import Change, Edit
+from auditkit.similarity import case_seeds, shuffled_rows
+from auditkit_robustness.change import Change, Edit, Seeds
 
 _MOST_CASES = {"table": 5000, "image": 1000, "text": 1000}
 _CASES_IN_A_SHARD = {"table": 5000, "image": 32, "text": 256}
@@ -38,15 +39,17 @@ class Trials:
 
 def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     subject, test = context.subject, context.test
-    order = context.rng("sample").permutation(len(test))
+    order = shuffled_rows(context, test, "sample")
     cost = _cost(subject, order)
     wanted = context.settings.cases or _affordable(subject, order[:1], cost, len(changes))
     rows = np.sort(order[:wanted])
-    # Noise is drawn shard by shard, so the shards must not follow the model's batch size.
     size = _CASES_IN_A_SHARD[subject.kind]
     usual = [(change.name, change.apply) for change in changes if change.reach]
     edits = usual + [(change.name, change.stronger) for change in changes if change.stronger]
-    parts = context.map(partial(_trial, context, edits), batches(rows, size), "Changing cases")
+    seeds = {name: case_seeds(context, test, name) for name, _ in edits}
+    parts = context.map(
+        partial(_trial, context, edits, seeds), batches(rows, size), "Changing cases"
+    )
     answers = list(zip([name for name, _ in edits], np.concatenate(parts, axis=1), strict=True))
     decisions = dict(answers[: len(usual)])
     controls = order[:_CONTROLS]
@@ -56,12 +59,14 @@ def run_trials(context: Context[Any], changes: list[Change]) -> Trials:
     return Trials(rows, decisions, dict(answers), len(controls), float(error))
 
 
-def _trial(context: Context[Any], edits: list[tuple[str, Edit]], rows: Indices) -> NDArray[Any]:
+def _trial(
+    context: Context[Any], edits: list[tuple[str, Edit]], seeds: dict[str, Seeds], rows: Indices
+) -> NDArray[Any]:
     """``[edits, rows]``."""
     subject, size = context.subject, context.subject.model.batch_size
     seen = _seen(subject, rows)
     # One at a time, as pictures can be huge.
-    changed = (edit(seen, context.rng(f"{name}/{rows[0]}")) for name, edit in edits)
+    changed = (edit(seen, seeds[name][rows]) for name, edit in edits)
     parts = (batch[at : at + size] for batch in changed for at in range(0, len(rows), size))
     predictions = np.concatenate([_predictions(subject, part) for part in parts])
     answered = np.isfinite(predictions).all(axis=1)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from data_audits import found
 from PIL import Image, ImageOps
 
 import auditkit
@@ -128,5 +129,5 @@ def test_a_text_sent_again_with_another_label_conflicts(data_folder, tmp_path):
     (tmp_path / "ones.py").write_text("import torch\nencode = lambda t: torch.ones(len(t), 1)\n")
     sections = {"data": {"text": "text"}, "model_spec": {"encode": f"{tmp_path}/ones.py:encode"}}
     audit = audit_with("data", torch.nn.Linear(1, 2), None, pd.concat([table, again]), **sections)
-    [finding] = audit.evidence["data"].findings
+    [finding] = found(audit, "data.label_conflict")
     assert {f"test:{row}" for row in [*rows, 399, 400]} <= set(finding.cases)

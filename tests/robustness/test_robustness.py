@@ -65,7 +65,7 @@ def test_noise_keeps_values_possible():
     )
     numbers = {name: batch[name].to_numpy(float, na_value=np.nan) for name in batch}
     quantities = {name: measure(cells, np.arange(500) % 5) for name, cells in numbers.items()}
-    after = noisy(quantities, 0.05, batch, rng)
+    after = noisy(quantities, 0.05, batch, np.arange(len(batch), dtype=np.uint64) << 8)
     assert after.dtypes.equals(batch.dtypes)
     assert after.isna().equals(batch.isna())
     assert (after.min() >= batch.min()).all()

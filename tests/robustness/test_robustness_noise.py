@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
+import auditkit
 from auditkit_robustness.quantities import measure
 from subjects import audit_with
 
@@ -86,3 +87,41 @@ def test_the_standard_error_covers_fresh_samples_where_gaps_are_rare():
 def test_too_few_cases_cannot_clear_a_model():
     assert record(sample(10)).extent("fragile") == "partial"
     assert record(sample(300)).extent("fragile") == "full"
+
+
+@pytest.mark.parametrize("cases", [300, 2000])
+def test_the_order_of_the_rows_changes_no_figure(cases):
+    test = with_first(100, np.nan)
+    first, second = (record(t, noise=0.3, cases=cases).metrics for t in (test, test[::-1]))
+    assert first["flip_rate.noise"].value > 0.03
+    assert first == second
+
+
+def test_the_order_of_texts_changes_no_figure():
+    def reads(texts):
+        return np.array([0.9 if "refund" in text else 0.1 for text in texts])
+
+    texts = pd.DataFrame({"text": [f"please refund order {at} today" for at in range(400)]})
+    spec, data = {"classes": ["0", "1"], "positive": "1"}, {"text": "text"}
+    test = texts.assign(y=texts.index % 2)
+    first, second = (
+        audit_with("robustness", reads, None, t, model_spec=spec, data=data).evidence["robustness"]
+        for t in (test, test.sample(frac=1, random_state=0))
+    )
+    assert 0.1 < first.metrics["flip_rate.typos"].value < 0.4
+    assert first.metrics == second.metrics
+
+
+def test_the_order_of_pictures_changes_no_figure():
+    def sees(pictures):
+        return np.array([np.asarray(picture).mean() / 255 for picture in pictures])
+
+    pictures = np.random.default_rng(0).integers(125, 131, (300, 8, 8, 3), np.uint8)
+    labels, spec = np.arange(300) % 2, {"classes": ["0", "1"], "positive": "1"}
+    config = {"system": {"name": "Test"}, "model": spec, "run": {"only": ["robustness"]}}
+    first, second = (
+        auditkit.evaluate(config, model=sees, test=test).evidence["robustness"].metrics
+        for test in ((pictures, labels), (pictures[::-1], labels[::-1]))
+    )
+    assert first["flip_rate.noise"].value > 0.1
+    assert first == second
