@@ -33,6 +33,13 @@ Location = str | PathLike[str]
 
 MODEL_FILE = "model.safetensors"
 AUDIT_FILE = "audit.toml"
+_PROPOSED_RULE = """
+# Check: set the limit that the model's use calls for, and remove the line "proposed".
+[[rules]]
+metric = "performance.auc"
+min = 0.7
+proposed = true
+"""
 BOOKMARK_FILE = "unfinished.safetensors"
 
 _FROM_SCRATCH = {"warm_epochs": 0, "joint_epochs": 40, "backbone_rate": 3e-3, "zoom": False}
@@ -173,9 +180,8 @@ def _write(model: ProtoPNet, card: Card, backbone: str, data: dict[str, Path], o
         "model": table,
         "data": {split: relative(path) for split, path in data.items()},
         "methods": {"protopnet": {}},
-        "rules": [{"metric": "performance.auc", "min": 0.7, "proposed": True}],
     }
     checkpoint.save(model, card, _vacant(out) / MODEL_FILE)
     with replacing(out / AUDIT_FILE) as partial:
-        partial.write_text(tomli_w.dumps(audit), encoding="utf-8")
+        partial.write_text(tomli_w.dumps(audit) + _PROPOSED_RULE, encoding="utf-8")
     return out / AUDIT_FILE
