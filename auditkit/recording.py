@@ -36,6 +36,7 @@ def record(audit_file: AuditFile, options: Options) -> dict[str, bytes]:
 def _manifest(audit: Audit) -> Manifest:
     return Manifest(
         verdict=audit.verdict,
+        warnings=len(audit.judgement.warnings),
         system=audit.setup.config.system.name,
         created=datetime.now(UTC).replace(microsecond=0),
         model=audit.outline.model,

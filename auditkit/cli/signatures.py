@@ -225,7 +225,8 @@ def _fail(headline: str, result: "Verification") -> NoReturn:
 def _show(result: "Verification") -> None:
     assert result.manifest is not None
     say(f"System:   {result.manifest.system}")
-    say(f"Verdict:  {result.manifest.verdict}")
+    is_warned = result.manifest.verdict == "pass" and result.manifest.warnings > 0
+    say(f"Verdict:  {result.manifest.verdict}{' with warnings' * is_warned}")
     for signature in result.signatures:
         _show_signature(signature)
     for renewal in result.renewals:

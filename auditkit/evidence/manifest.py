@@ -39,6 +39,8 @@ class DataIdentity(Record):
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     verdict: Verdict
+    warnings: int = 0
+    """How many warnings no waiver answers."""
     system: str
     created: AwareDatetime
     model: ModelIdentity

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from auditkit import stats, wording
 from auditkit.plugin import (
@@ -21,6 +22,7 @@ from auditkit.plugin import (
 from auditkit.similarity import Copies, RowMatches, lacks_person
 from auditkit_data.shares import share_metric
 
+_LEAST_REPEATED_IDS = 0.1
 _CASES_NAMED, _PAIRS_SHOWN, _LEAST_CASES = 20, 4, 10
 _MOST_BLANK, _MOST_EDITED = 0.03, 0.05
 _SAME_DATA = Examination(
@@ -116,7 +118,7 @@ def shared_people(context: Context[Any]) -> Result:
     if train.people is None or test.people is None:
         note = "Nothing says whose case is whose, so a person may be in both splits."
         unset = Examination(sought=sought, covers=["person_overlap"], extent="none", note=note)
-        return Result(examined=[unset])
+        return Result(examined=[unset], findings=_shared_ids(context))
     seen = np.isin(test.people, train.people)
     covers = ["overlap", "slight_overlap", "person_overlap"]
     blank = {data.split: lacks_person(data, context.data_spec) for data in (test, train)}
@@ -141,8 +143,28 @@ def shared_people(context: Context[Any]) -> Result:
     return part
 
 
+def _shared_ids(context: Context[Any]) -> list[Finding]:
+    """Ids that repeat within a split name people. Others may be row numbers that start anew."""
+    if context.train.ids is None or context.test.ids is None:
+        return []
+    splits = (pd.Series(data.ids).str.removesuffix(".0") for data in (context.train, context.test))
+    train, test = (ids.mask(ids.isin(["", "nan", *context.data_spec.missing])) for ids in splits)
+    seen = (test.isin(train) & test.notna()).to_numpy()
+    repeats = max((ids.duplicated() & ids.notna()).mean() for ids in (train, test))
+    if repeats < _LEAST_REPEATED_IDS or not seen.any():
+        return []
+    fault = "have an id that is also in the training data"
+    action = "If the id names a person, set [data] person, split by person and train again."
+    return [_overlap_finding(context, seen, None, fault, action, "person")]
+
+
 def _overlap_finding(
-    context: Context[Any], affected: stats.Flags, metric: str, fault: str, action: str, *about: str
+    context: Context[Any],
+    affected: stats.Flags,
+    metric: str | None,
+    fault: str,
+    action: str,
+    *about: str,
 ) -> Finding:
     matters = affected.mean() >= context.settings.overlap_tolerance and affected.sum() > 1
     kind = partial(SpoiledTest, affected=affected) if matters else Finding
@@ -155,5 +177,5 @@ def _overlap_finding(
         action=action,
         cases=[context.test.case(row) for row in np.flatnonzero(affected)[:_CASES_NAMED]],
         about=list(about),
-        metrics=[metric],
+        metrics=[metric] if metric else [],
     )

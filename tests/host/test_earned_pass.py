@@ -102,6 +102,13 @@ def test_people_are_recognised_however_a_file_writes_their_numbers(spell, tmp_pa
     assert audit.judgement.rules[0].outcome == "undecided"
 
 
+@pytest.mark.parametrize(("cases_an_id", "outcome"), [(3, "undecided"), (1, "met")])
+def test_ids_that_repeat_name_people_and_row_numbers_do_not(cases_an_id, outcome):
+    train, test = (table.assign(id=np.arange(600) // cases_an_id) for table in (TRAIN, FRESH))
+    audit = auditkit.evaluate(audit_file(data={"id": "id"}), model=FOREST, train=train, test=test)
+    assert audit.judgement.rules[0].outcome == outcome
+
+
 def test_two_spellings_in_one_file_are_two_people_and_lost_digits_are_refused():
     file = audit_file(data={"person": "customer"})
     test = FRESH.assign(customer=["a1", "A1", "07", "7"] * 150)

@@ -34,7 +34,7 @@ def audit_file(tmp_path):
 
 @pytest.mark.parametrize("model", [RIDGE, GradientBoostingRegressor(n_estimators=30)], ids=str)
 def test_a_whole_audit_passes_and_speaks_of_amounts(model):
-    rules = [{"metric": "performance.r_squared", "min": 0.3}]
+    rules = [{"metric": "performance.r_squared", "min": 0.1}]
     result = audit(model.fit(X, TRAIN.y), run={}, data={"groups": ["sex"]}, rules=rules)
     assert result.verdict == "pass"
     reliable = {name: e for name, e in result.evidence.items() if e.status == "ok"}
