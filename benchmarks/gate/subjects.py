@@ -10,6 +10,7 @@ import pandas as pd
 from lightgbm import LGBMClassifier
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -102,6 +103,7 @@ MODELS = {
     ),
     "LightGBM": lambda seed: LGBMClassifier(random_state=seed, n_jobs=1, verbose=-1),
     "XGBoost": lambda seed: XGBClassifier(random_state=seed, n_jobs=1, enable_categorical=True),
+    "forest": lambda seed: RandomForestClassifier(min_samples_leaf=5, random_state=seed),
     "perceptron": lambda seed: MLPClassifier((32,), early_stopping=True, random_state=seed),
 }
 

@@ -79,7 +79,7 @@ def worse(source: Source, kind: str, seeds: range, scratch: Path) -> Iterator[Ju
 
 PLAN = {
     "fresh": (fresh, ["Adult"], ["boosted", "logistic"], 200),
-    "retrained": (retrained, ["Adult"], ["boosted", "perceptron"], 100),
+    "retrained": (retrained, ["Adult"], ["boosted", "forest", "perceptron"], 100),
     "worse": (worse, ["Adult"], ["boosted", "logistic"], 30),
     "sound": (sound, list(SOURCES), ["boosted", "LightGBM", "XGBoost", "logistic"], 10),
 }
