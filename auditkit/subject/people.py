@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from auditkit.config import DataSpec
 from auditkit.errors import InputError
-from auditkit.stats import Flags
 from auditkit.subject.arrays import Indices
 from auditkit.subject.columns import MISSING_LOOKALIKES, loose
 from auditkit.subject.data import Dataset
@@ -37,7 +37,7 @@ def number_people(sources: Sequence[Source], spec: DataSpec) -> list[Indices]:
     return np.split(codes, np.cumsum([len(cells) for cells, _ in columns[:-1]], dtype=int))
 
 
-def lacks_person(data: Dataset, spec: DataSpec) -> Flags:
+def lacks_person(data: Dataset, spec: DataSpec) -> NDArray[np.bool_]:
     """For each case, whether `[data] person` is unset or blank."""
     if spec.person is None:
         return np.ones(len(data), bool)
